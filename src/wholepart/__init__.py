@@ -1,0 +1,61 @@
+"""Learn, without labels, to take scenes apart into objects.
+
+The public names are imported on first use, so that ``wholepart --help`` does not wait for PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wholepart.errors import InputError
+from wholepart.version import __version__
+
+if TYPE_CHECKING:
+    from wholepart.cameras import Cameras
+    from wholepart.data.sources import read
+    from wholepart.evaluation.predict import predict
+    from wholepart.evaluation.report import evaluate, score
+    from wholepart.models.base import Model
+    from wholepart.scene import Rendering, Scene
+    from wholepart.training.job import train
+    from wholepart.training.weights import load
+    from wholepart.views import Views
+
+_HOMES = {
+    "Cameras": "cameras",
+    "Model": "models.base",
+    "Rendering": "scene",
+    "Scene": "scene",
+    "Views": "views",
+    "evaluate": "evaluation.report",
+    "load": "training.weights",
+    "predict": "evaluation.predict",
+    "read": "data.sources",
+    "score": "evaluation.report",
+    "train": "training.job",
+}
+
+__all__ = [
+    "Cameras",
+    "InputError",
+    "Model",
+    "Rendering",
+    "Scene",
+    "Views",
+    "__version__",
+    "evaluate",
+    "load",
+    "predict",
+    "read",
+    "score",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wholepart' has no attribute {name!r}")
+    return getattr(import_module(f"wholepart.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

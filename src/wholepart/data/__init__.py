@@ -1,0 +1,1 @@
+"""The scene file, and the sources of scenes."""

@@ -1,0 +1,74 @@
+"""The sets that ship in the package. They are packed as picture sheets with one scene a row and one view a column."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from wholepart.cameras import viewpoints
+from wholepart.data.layout import Field
+from wholepart.data.scene_set import SceneSet
+
+HOME = Path(__file__).parent / "sets"
+NAMES = ("clevr-mv", "clevr-aug")
+SPLITS = ("train", "test")
+SHEET_SCENES, VIEWS, SIDE = 100, 10, 64
+
+
+class Sheets:
+    """A field stored as sheets, each decoded when one of its scenes is first read."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(
+        self, paths: list[Path], tail: tuple[int, ...], unpack: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> None:
+        self.paths, self.unpack, self.shape = paths, unpack, (SHEET_SCENES * len(paths), VIEWS, *tail)
+        self.decoded: dict[int, np.ndarray] = {}
+
+    def __getitem__(self, scene: int) -> np.ndarray:
+        sheet, row = divmod(scene, SHEET_SCENES)
+        if sheet not in self.decoded:
+            with Image.open(self.paths[sheet]) as picture:
+                pixels = np.asarray(picture)
+            tiles = pixels.reshape(SHEET_SCENES, SIDE, VIEWS, SIDE, *pixels.shape[2:])
+            self.decoded[sheet] = np.ascontiguousarray(tiles.swapaxes(1, 2))
+        return self.unpack(self.decoded[sheet][row])
+
+
+def read_bundled(name: str, split: str) -> SceneSet:
+    return SceneSet(f"{name}:{split}", partial(_open_fields, HOME / name / split))
+
+
+def _open_fields(folder: Path) -> dict[str, Field]:
+    facts, pose = json.loads((folder / "scenes.json").read_bytes()), np.load(folder / "pose.npy")[0]
+    image = Sheets(sorted(folder.glob("*-image.avif")), (SIDE, SIDE, 3))
+    shared = {
+        "pose": pose,
+        "intrinsics": np.tile(facts["intrinsics"], (VIEWS, 1)),
+        "viewpoint": viewpoints(torch.from_numpy(pose), "ring").numpy(),
+    }
+    fields: dict[str, Field] = {"image": image}
+    for name, array in shared.items():
+        fields[name] = np.broadcast_to(array.astype(np.float32), (image.shape[0], *array.shape))
+    if "objects" in facts:
+        count = np.array([len(objects) for objects in facts["objects"]], np.uint8)
+        position = np.full((len(count), count.max(), 3), np.nan, np.float32)
+        for row, objects in zip(position, facts["objects"], strict=True):
+            row[: len(objects)] = [(thing["x"], thing["y"], 0) for thing in objects]
+        bit = np.arange(count.max(), dtype=np.uint8)[:, None, None]  # bit k of a pixel is object k's complete mask
+        fields |= {
+            "label": Sheets(sorted(folder.glob("*-label.png")), (SIDE, SIDE)),
+            "amodal": Sheets(
+                sorted(folder.glob("*-amodal.png")),
+                (len(bit), SIDE, SIDE),
+                lambda bits: (bits[:, None] >> bit & 1) * np.uint8(255),
+            ),
+            "count": count,
+            "position": position,
+        }
+    return fields

@@ -1,0 +1,91 @@
+"""The fields of a scene file: their types and shapes, and the check of a set of arrays against them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from wholepart.errors import InputError
+
+FORMAT = 1
+MAX_SCENE_VALUES = 1 << 30  # in one field of one scene: 170 views of 1920x1080
+MAX_SCENES = 10_000_000
+
+# A letter is a size that all fields must agree on.
+LAYOUT: dict[str, tuple[type, str]] = {
+    "image": (np.uint8, "SVHW3"),
+    "pose": (np.float32, "SV44"),
+    "intrinsics": (np.float32, "SV4"),
+    "viewpoint": (np.float32, "SVD"),
+    "valid": (np.bool_, "SV"),
+    "label": (np.uint8, "SVHW"),
+    "amodal": (np.uint8, "SVKHW"),
+    "appearance": (np.uint8, "SVKHW3"),
+    "background": (np.uint8, "SVHW3"),
+    "owner": (np.uint8, "SVHW"),
+    "depth": (np.float32, "SVHW"),
+    "count": (np.uint8, "S"),
+    "position": (np.float32, "SK3"),
+    "presence": (np.float32, "SK"),
+    "order": (np.uint8, "SVK"),
+    "uncertainty": (np.float32, "SVHW"),
+    "latent": (np.float32, "SKZ"),
+    "global_latent": (np.float32, "SG"),
+}
+INTENSITIES = ("image", "amodal", "appearance", "background")  # 255 stands for 1
+CAMERA_FIELDS = ("pose", "intrinsics", "viewpoint", "valid")
+
+
+class Field(Protocol):
+    """An array that may be read one scene at a time, such as an HDF5 dataset."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, scene: Any, /) -> Any: ...
+
+
+def check_layout(fields: Mapping[str, Field], origin: str) -> None:
+    """Checks types and shapes without reading any values."""
+    if "image" not in fields:
+        raise InputError(f"{origin} has no 'image' field, so it is not a scene file")
+    sizes: dict[str, int] = {}
+    for name, (kind, axes) in LAYOUT.items():
+        if name not in fields:
+            continue
+        shape, dtype = fields[name].shape or (), fields[name].dtype
+        expected = [int(axis) if axis.isdigit() else sizes.get(axis, axis) for axis in axes]
+        if len(shape) != len(axes) or any(isinstance(a, int) and a != b for a, b in zip(expected, shape, strict=True)):
+            raise InputError(f"{origin}: '{name}' has shape {shape}; expected ({', '.join(map(str, expected))})")
+        sizes.update(zip(axes, shape, strict=True))
+        if not _can_hold(name, dtype):
+            raise InputError(
+                f"{origin}: '{name}' has type {dtype}; expected {np.dtype(kind)}" + ", 0 to 255" * (name in INTENSITIES)
+            )
+        if shape[0] > MAX_SCENES or math.prod(shape[1:]) > MAX_SCENE_VALUES:
+            raise InputError(
+                f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "
+                f"{MAX_SCENE_VALUES:,} values; shrink the images or split the file"
+            )
+    if not math.prod(fields["image"].shape):
+        raise InputError(f"{origin} is empty: 'image' has shape {fields['image'].shape}")
+
+
+def conform(name: str, array: np.ndarray, origin: str) -> np.ndarray:
+    """Values of a field that passed `check_layout`, in the field's own type."""
+    if name in INTENSITIES and array.dtype == np.bool_:
+        return array * np.uint8(255)
+    kind = LAYOUT[name][0]
+    if kind is np.uint8 and array.dtype != kind and array.size and not 0 <= array.min() <= array.max() <= 255:
+        raise InputError(f"{origin}: '{name}' has values outside 0 to 255")
+    return array.astype(kind, copy=False)
+
+
+def _can_hold(name: str, dtype: np.dtype) -> bool:
+    if name in INTENSITIES:  # any other type would leave the scale in doubt
+        return dtype == np.uint8 or (name == "amodal" and dtype == np.bool_)
+    return dtype.kind in ("fiu" if LAYOUT[name][0] is np.float32 else "biu")

@@ -1,0 +1,111 @@
+"""Sheets of small pictures: one scene a row, in captioned panels."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from wholepart.files import replacing
+from wholepart.models.base import Model
+from wholepart.parts.layers import fit_inside
+from wholepart.scene import Rendering, Scene
+from wholepart.views import Views
+
+TILE, GAP, MARGIN, CAPTION = 96, 2, 10, 22
+MAX_ROWS = 8
+PALETTE = torch.tensor(
+    [
+        [230, 85, 13], [49, 130, 189], [49, 163, 84], [253, 208, 80], [158, 118, 200], [80, 208, 210],
+        [240, 130, 180], [170, 215, 90], [165, 110, 70], [225, 225, 225], [200, 40, 70], [130, 175, 250],
+    ]
+) / 255  # fmt: skip
+
+
+def colour_labels(label: Tensor) -> Tensor:
+    """Labels (...) as colours (..., 3), on a dark background."""
+    label = label.cpu().long()
+    return torch.where(label[..., None] > 0, PALETTE[(label - 1) % len(PALETTE)], 0.12)
+
+
+def single_objects(rendering: Rendering, present: Tensor) -> Tensor:
+    """Each complete object of the first view alone on white, the present ones first: (S, K, H, W, 3)."""
+    alpha = rendering.amodal[:, 0, ..., None]
+    first = present.byte().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(present.sum(1).max()))]
+    return (alpha * rendering.appearance[:, 0] + 1 - alpha).take_along_dim(first[..., None, None, None], 1)
+
+
+def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.Image:
+    """For a batch of scenes: what the model saw, two other views with its predictions, and the objects it found."""
+    seen = views.select(observed)
+    others = [view for view in range(views.num_views) if view not in observed]
+    shown = views.select(_spread(others or observed, 2))
+    scene = model.infer(seen)
+    rendering = scene.render(shown.cameras)
+    return sheet(
+        {
+            "observed": seen.image[:, _spread(range(len(observed)), 3)],
+            "truth (unseen)" if others else "truth": shown.image,
+            "predicted": rendering.image,
+            "masks": colour_labels(rendering.label),
+            "single objects": single_objects(rendering, scene.present),
+        }
+    )
+
+
+def sample_sheet(scenes: Scene) -> Image.Image:
+    """Invented scenes from several sides, with their masks and objects."""
+    rendering = scenes.render(scenes.cameras.select(_spread(range(scenes.cameras.num_views), 5)))
+    return sheet(
+        {
+            "invented scenes": rendering.image,
+            "masks": colour_labels(rendering.label[:, :2]),
+            "single objects": single_objects(rendering, scenes.present),
+        }
+    )
+
+
+def data_sheet(arrays: Mapping[str, np.ndarray]) -> Image.Image:
+    """Some views of some stored scenes, with their labels if they have any."""
+    views = _spread(range(arrays["image"].shape[1]), 6 if "label" in arrays else 12)
+    panels = {f"views {', '.join(map(str, views))}": torch.from_numpy(arrays["image"][:, views]) / 255}
+    if "label" in arrays:
+        panels["labels"] = colour_labels(torch.from_numpy(arrays["label"][:, views]))
+    return sheet(panels)
+
+
+def sheet(panels: Mapping[str, Tensor]) -> Image.Image:
+    """Panels of tiles (rows, columns, H, W, 3) side by side, each under its caption."""
+    rows, _, height, width, _ = next(iter(panels.values())).shape
+    resample = Image.Resampling.NEAREST if max(height, width) < TILE else Image.Resampling.BOX
+    height, width = fit_inside((height, width), TILE)
+    widths = [max(TILE, tiles.shape[1] * (width + GAP)) + MARGIN for tiles in panels.values()]
+    picture = Image.new("RGB", (MARGIN + sum(widths), CAPTION + rows * (height + GAP) + MARGIN), (244, 244, 244))
+    draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(13), MARGIN
+    for (caption, tiles), panel_width in zip(panels.items(), widths, strict=True):
+        draw.text((left, 4), caption, "black", font)
+        pixels = (255 * tiles.detach()).round().byte().cpu().numpy()
+        for row, column in np.ndindex(pixels.shape[:2]):
+            tile = Image.fromarray(pixels[row, column]).resize((width, height), resample)
+            picture.paste(tile, (left + column * (width + GAP), CAPTION + row * (height + GAP)))
+        left += panel_width
+    return picture
+
+
+def save_sheets(path: Path, *sheets: Image.Image) -> None:
+    """Writes sheets, one below the other, as a PNG."""
+    picture = Image.new("RGB", (max(s.width for s in sheets), sum(s.height for s in sheets)), (244, 244, 244))
+    top = 0
+    for part in sheets:
+        picture.paste(part, (0, top))
+        top += part.height
+    with replacing(path) as target:
+        picture.save(target, "PNG")
+
+
+def _spread(items: Sequence[int], most: int) -> list[int]:
+    """At most `most` of the items, evenly spaced."""
+    count = min(most, len(items))
+    return [items[i * len(items) // count] for i in range(count)]

@@ -1,0 +1,135 @@
+"""What every model offers: to users, inference and sampling; to the training loop, a list of stages."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from wholepart.errors import InputError
+from wholepart.models.config import Config
+from wholepart.models.rig import Rig
+from wholepart.parts.randomness import seeded
+from wholepart.scene import Scene
+from wholepart.views import Views
+
+
+@dataclass
+class Terms:
+    """One batch's objective, as means over its scenes. Training minimises ``loss + beta * kl``."""
+
+    loss: Tensor
+    kl: Tensor | None = None
+    error: Tensor | None = None
+    """What a `Constraint` bounds: the negative log-likelihood, written as a mean squared error."""
+    notes: dict[str, Tensor] = field(default_factory=dict)
+    """Further numbers for the log."""
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Asks for GECO: beta moves until `Terms.error` meets `target`."""
+
+    target: float
+    rate: float
+    """Change of the multiplier's parameter in one step, for each unit of error above the target."""
+    beta_range: tuple[float, float]
+    delay: int
+    """Steps before beta first moves."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of training, in which only `modules` learn."""
+
+    name: str
+    modules: list[nn.Module]
+    objective: Callable[[Views, int, float], Terms]
+    """Takes a batch whose valid views come first, in random order; the stage's step; and its progress in [0, 1)."""
+    batch: int
+    views: int
+    """The most views of a scene that the objective uses."""
+    share: float
+    """Of the budget, relative to the other stages."""
+    lr: float
+    max_steps: int | None = None
+    """The stage ends here at the latest, and leaves the rest of its share to later ones."""
+    recipe: Literal["fast", "paper"] = "fast"
+    beta: float = 1.0
+    constraint: Constraint | None = None
+    begin: Callable[[Views], None] | None = None
+    end: Callable[[Views], None] | None = None
+    """Called with a large batch before the first step and after the last, to measure the data."""
+    preparatory: bool = False
+    """Left out when fine-tuning."""
+
+
+class Model(nn.Module, ABC):
+    """Turns views into a `Scene`. A subclass is built from its config and a `Rig` alone."""
+
+    name: ClassVar[str]
+
+    def __init__(self, config: Config, rig: Rig) -> None:
+        super().__init__()
+        self.config, self.rig = config, rig
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def infer(self, views: Views, *, seed: int | None = None) -> Scene:
+        """The scene behind `views`, or the scenes behind a batch of them.
+
+        The result is deterministic. With a `seed` it is a draw from the posterior instead of its best guess.
+        """
+        with self._using(seed):
+            scene = self._infer(self._admit(views), draw=seed is not None)
+        return scene[0] if views.batch_size is None else scene
+
+    def sample(self, count: int = 1, *, seed: int | None = None) -> Scene:
+        """A batch of `count` invented scenes."""
+        if count < 1:
+            raise InputError(f"count must be at least 1, not {count}")
+        with self._using(seed):
+            return self._sample(count)
+
+    def elbo(self, views: Views, *, seed: int = 0) -> Tensor:
+        """For each scene, a one-sample estimate of the evidence lower bound on all its views, in nats."""
+        with self._using(seed):
+            elbo = self._elbo(self._admit(views))
+        return elbo[0] if views.batch_size is None else elbo
+
+    def forward(self, views: Views) -> Scene:
+        return self.infer(views)
+
+    @abstractmethod
+    def stages(self) -> list[Stage]:
+        """How this model is trained, in order."""
+
+    @abstractmethod
+    def _infer(self, views: Views, *, draw: bool) -> Scene: ...
+
+    @abstractmethod
+    def _sample(self, count: int) -> Scene: ...
+
+    @abstractmethod
+    def _elbo(self, views: Views) -> Tensor: ...
+
+    @contextmanager
+    def _using(self, seed: int | None) -> Iterator[None]:
+        # Inference takes gradients of the likelihood, which the caller's inference mode would forbid.
+        with torch.inference_mode(False), torch.no_grad(), seeded(seed, self.device):
+            yield
+
+    def _admit(self, views: Views) -> Views:
+        if not isinstance(views, Views):
+            raise InputError(f"expected Views, not {type(views).__name__}; wrap arrays as Views(image, pose=...)")
+        views = views.batched().map(lambda tensor: tensor.to(self.device, copy=tensor.is_inference()))
+        if not views.valid.any(1).all():
+            raise InputError(
+                "a scene has only padding among its observed views; observe a view that 'valid' marks true"
+            )
+        return views

@@ -1,0 +1,48 @@
+"""The settings that every model has, and the checks on any model's settings."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
+from typing import Any, Literal, Self, get_args, get_origin
+
+from wholepart.errors import InputError
+
+
+def bounded(default: float, low: float, high: float) -> Any:
+    """A numeric setting and its allowed range, ends included."""
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass(frozen=True)
+class Config:
+    batch: int = bounded(8, 1, 4096)
+    """Scenes in a training step, on each process."""
+    lr: float = bounded(2e-3, 1e-8, 1)
+    """Peak learning rate."""
+    default_steps: int = bounded(0, 0, 10**9)
+    """The budget when neither minutes nor steps are given; 0 means ten minutes."""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value, kind = getattr(self, setting.name), setting.type
+            if get_origin(kind) is Literal:
+                good, wanted = value in get_args(kind), f"one of {', '.join(get_args(kind))}"
+            elif kind is bool:
+                good, wanted = isinstance(value, bool), "true or false"
+            else:
+                low, high = setting.metadata.get("range", (-math.inf, math.inf))
+                good = isinstance(value, int if kind is int else int | float) and low <= value <= high
+                wanted = f"a {'whole ' * (kind is int)}number from {low:g} to {high:g}"
+            if not good:
+                raise InputError(f"the setting {setting.name} must be {wanted}, not {value!r}")
+
+    def changed(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with other values for some settings."""
+        names = [setting.name for setting in fields(self)]
+        for name in settings:
+            if name not in names:
+                raise InputError(
+                    f"there is no setting {name!r}; try {', '.join(get_close_matches(name, names) or names)}"
+                )
+        return replace(self, **settings)

@@ -1,0 +1,89 @@
+"""What a model remembers of its training cameras, and the check that new cameras can be read the same way."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from wholepart.cameras import Cameras, ViewpointRule, is_ring, viewpoints
+from wholepart.errors import InputError
+
+REMEMBERED_VIEWS = 10
+
+
+@dataclass(frozen=True)
+class Rig:
+    """Plain values only, so that a rig is stored as JSON."""
+
+    height: int
+    width: int
+    viewpoint_rule: ViewpointRule | None
+    """How a viewpoint vector follows from a pose; None if the training data's vectors follow no known rule."""
+    remembered: dict[str, list]
+    """The `pose`, `intrinsics` and `viewpoint` of one training scene, as far as it had them."""
+
+    @staticmethod
+    def of(cameras: Cameras, first: Cameras) -> "Rig":
+        """The rig of a large batch of training scenes. It remembers the one with the most views among `first`."""
+        assert cameras.size is not None
+        every = cameras.map(lambda tensor: tensor[cameras.valid])
+        rule = _rule(every.pose, every.viewpoint)
+        fullest = first[int(first.valid.sum(1).argmax())]
+        kept = fullest.select(fullest.valid.nonzero()[:REMEMBERED_VIEWS, 0].tolist())
+        fields = {"pose": kept.pose, "intrinsics": kept.intrinsics, "viewpoint": kept.viewpoint}
+        if kept.viewpoint is None and kept.pose is not None and rule is not None:
+            fields["viewpoint"] = viewpoints(kept.pose, rule)
+        return Rig(*cameras.size, rule, {name: value.tolist() for name, value in fields.items() if value is not None})
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def viewpoint_size(self) -> int:
+        if "viewpoint" not in self.remembered:
+            raise InputError("this model needs a 'viewpoint' vector or a 'pose' for each view; the data has neither")
+        return len(self.remembered["viewpoint"][0])
+
+    def cameras(self) -> Cameras:
+        """The remembered cameras."""
+        pose, intrinsics, viewpoint = (self.remembered.get(name) for name in ("pose", "intrinsics", "viewpoint"))
+        if viewpoint is None and pose is None:
+            return Cameras(valid=[True], size=self.size)
+        return Cameras(pose, intrinsics, viewpoint, self.size)
+
+    def viewpoint(self, cameras: Cameras) -> Tensor:
+        """The cameras' viewpoint vectors, derived from their poses if they carry none."""
+        if cameras.viewpoint is not None:
+            if cameras.viewpoint.shape[-1] != self.viewpoint_size:
+                raise InputError(
+                    f"these viewpoint vectors have {cameras.viewpoint.shape[-1]} numbers, but the model was trained "
+                    f"on vectors of {self.viewpoint_size}; use data with cameras like its own, or train on this data"
+                )
+            return cameras.viewpoint
+        if cameras.pose is None:
+            raise InputError("this model needs a 'viewpoint' vector or a 'pose' for each view; the data has neither")
+        if self.viewpoint_rule is None:
+            raise InputError("this model was trained on viewpoint vectors that poses do not give; add 'viewpoint'")
+        return viewpoints(cameras.pose, self.viewpoint_rule)
+
+    def check_aspect(self, size: tuple[int, int]) -> None:
+        """Images may have any size, but stretching them would misplace every object."""
+        if abs(size[0] * self.width - size[1] * self.height) > max(*size, *self.size):
+            raise InputError(
+                f"these images are {size[1]}x{size[0]}, but the model was trained on {self.width}x{self.height}; "
+                "crop them to the same aspect ratio"
+            )
+
+
+def _rule(pose: Tensor | None, viewpoint: Tensor | None) -> ViewpointRule | None:
+    if pose is None:
+        return None
+    if viewpoint is None:
+        return "ring" if is_ring(pose) else "free"
+    for rule in get_args(ViewpointRule):
+        derived = viewpoints(pose, rule)
+        if derived.shape == viewpoint.shape and torch.allclose(derived, viewpoint, atol=1e-3):
+            return rule
+    return None

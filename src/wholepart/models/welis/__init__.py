@@ -1,0 +1,1 @@
+"""WeLIS: a global latent above object slots, inferred from several views."""

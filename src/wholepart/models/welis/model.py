@@ -1,0 +1,163 @@
+"""WeLIS: Whole-Part Representation Learning for Object-Centric 3D Scene Inference and Sampling.
+
+Equation numbers are the paper's. The chain here is the same for both presets; only `Networks` differ.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wholepart.cameras import Cameras
+from wholepart.errors import InputError
+from wholepart.models.base import Model, Stage
+from wholepart.models.rig import Rig
+from wholepart.models.welis.config import WeLISConfig
+from wholepart.models.welis.fast import FastNetworks
+from wholepart.models.welis.networks import Networks, Observation, mean_over_views
+from wholepart.models.welis.objectives import stages
+from wholepart.models.welis.paper import PaperNetworks
+from wholepart.models.welis.prior import StructuredPrior
+from wholepart.models.welis.scene import SlotScene
+from wholepart.parts.flow import PlanarFlow, flow_kl
+from wholepart.parts.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
+from wholepart.parts.layers import fit_inside, resize
+from wholepart.parts.lens import salience
+from wholepart.parts.mixture import Layers
+from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
+from wholepart.parts.randomness import seeded
+from wholepart.tensors import Array, as_tensor
+from wholepart.views import Views
+
+INFERENCE_PIXELS = 4  # inference scores this many times the pixels that training does
+
+
+@dataclass
+class Posterior:
+    whole: Tensor
+    """(B, G): the global latent, after the flow."""
+    whole_kl: Tensor
+    """(B,)."""
+    first: Tensor
+    """(B, K, 2Z): the slots' parameters before refinement."""
+    slots: Gaussian
+    """(B, K, Z): after refinement."""
+    costs: list["Cost"]
+    """Of each decoding that an update followed."""
+
+
+@dataclass
+class Cost:
+    """What one decoding costs in each view, (B, V), in nats."""
+
+    nll: Tensor
+    price: Tensor
+
+
+class WeLIS(Model):
+    name = "welis"
+    config: WeLISConfig
+
+    def __init__(self, config: WeLISConfig, rig: Rig) -> None:
+        super().__init__(config, rig)
+        self.size = fit_inside(rig.size, config.resolution)
+        networks = FastNetworks if config.networks == "fast" else PaperNetworks
+        self.networks: Networks = networks(config, rig.viewpoint_size, self.size)
+        self.flow = PlanarFlow(config.global_latent, config.flows) if config.flows else None
+        self.prior = None if config.prior == "none" else StructuredPrior(config)
+
+    def stages(self) -> list[Stage]:
+        return stages(self)
+
+    def generate(self, global_latent: Array, *, structured: bool = True, seed: int | None = None) -> SlotScene:
+        """The scenes that global latents (S, G) stand for. `structured=False` skips the Structured Prior."""
+        whole = as_tensor("global_latent", global_latent, torch.float32).to(self.device)
+        if whole.ndim != 2 or whole.shape[1] != self.config.global_latent:
+            raise InputError(f"global_latent has shape {tuple(whole.shape)}; expected (S, {self.config.global_latent})")
+        with torch.no_grad(), seeded(seed, self.device):
+            first, _ = self.networks.first_slots(whole)
+            slots = (self.slot_prior(first) if structured else Gaussian.of(first)).sample(self.config.temperature)
+            cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(len(whole), *tensor.shape))
+            return self._scene(slots, whole, cameras)
+
+    def observe(self, views: Views, viewpoint_noise: float = 0.0, *, explain: bool = True) -> Observation:
+        """A batch of views in the networks' terms; with `explain`, also what they work out about the background."""
+        self.rig.check_aspect(views.size)
+        viewpoint = self.rig.viewpoint(views.cameras)
+        if viewpoint_noise:
+            viewpoint = viewpoint + viewpoint_noise * torch.randn_like(viewpoint)
+        seen = Observation(resize(views.image.movedim(-1, 2), self.size).contiguous(), viewpoint, views.valid)
+        return self.networks.explain(seen) if explain else seen
+
+    def posterior(self, seen: Observation, pixels: Pixels, *, draw: bool) -> Posterior:
+        """Equations 3 to 6. Without `draw`, every latent takes its mean. Gradients are kept if they are enabled."""
+        join = product_of_experts if self.config.experts == "product" else mean_of_experts
+        base = join(self.networks.experts(seen), seen.valid)
+        start = base.sample() if draw else base.mean
+        whole, log_determinant = (start, torch.zeros_like(start[:, 0])) if self.flow is None else self.flow(start)
+
+        first, context = self.networks.first_slots(whole)
+        if context is None:
+            context = base.parameters[:, None].expand(-1, self.config.slots, -1)
+        decode, learning = self.networks.decoder(seen.viewpoint, pixels), torch.is_grad_enabled()
+        slots, state, costs = first, None, []
+        for _ in range(self.config.iterations - 1):
+            with torch.enable_grad():
+                probe = slots if slots.requires_grad else slots.detach().requires_grad_()
+                q = Gaussian.of(probe)
+                costs.append(self.cost(decode(q.sample() if draw else q.mean), pixels))
+                nll = mean_over_views(costs[-1].nll, seen.valid).sum()
+                (gradient,) = torch.autograd.grad(nll, probe, retain_graph=learning)
+            change, state = self.networks.refine(slots, gradient, context, state)
+            slots = slots + change
+        return Posterior(whole, flow_kl(base, start, whole, log_determinant), first, Gaussian.of(slots), costs)
+
+    def slot_prior(self, first: Tensor) -> GaussianMixture:
+        """p(z | z^g), given the first slots. Without a Structured Prior it is the Sequential Encoder's own Gaussian."""
+        if self.prior is None:
+            return GaussianMixture(torch.zeros_like(first[..., :1]), Gaussian.of(first[:, :, None]))
+        return self.prior(first)
+
+    def cost(self, layers: Layers, pixels: Pixels) -> Cost:
+        assert pixels.colour is not None
+        nll = layers.nll(pixels.colour, self.config.sigma, per_channel=self.config.per_channel)
+        claimed = 1 - layers.log_masks[:, :, 0].exp()
+        return Cost((pixels.area * nll).sum(-1), self.config.pixel_price * (pixels.area * claimed).sum(-1))
+
+    def pixels(self, seen: Observation, *, training: bool) -> Pixels:
+        """The pixels to score: a random sample in training, else a larger one that is always the same."""
+        if not self.config.pixels or seen.residual is None:
+            return all_pixels(seen.image)
+        count = self.config.pixels * (1 if training else INFERENCE_PIXELS)
+        return some_pixels(seen.image, pixel_chances(salience(seen.residual)[:, :, 0] > 0.5), count, random=training)
+
+    def _infer(self, views: Views, *, draw: bool) -> SlotScene:
+        seen = self.observe(views)
+        posterior = self.posterior(seen, self.pixels(seen, training=False), draw=draw)
+        return self._scene(posterior.slots.sample() if draw else posterior.slots.mean, posterior.whole, views.cameras)
+
+    def _sample(self, count: int) -> SlotScene:
+        return self.generate(torch.randn(count, self.config.global_latent, device=self.device))
+
+    def _elbo(self, views: Views) -> Tensor:
+        """Equation 7, on every pixel at the model's resolution."""
+        seen = self.observe(views)
+        posterior, pixels = self.posterior(seen, self.pixels(seen, training=False), draw=True), all_pixels(seen.image)
+        nll = self.cost(self.networks.decoder(seen.viewpoint, pixels)(posterior.slots.sample()), pixels).nll
+        slot_kl = self.slot_prior(posterior.first).kl_from(posterior.slots).sum(1)
+        return -(nll * seen.valid).sum(1) - posterior.whole_kl - slot_kl
+
+    def _scene(self, slots: Tensor, whole: Tensor, cameras: Cameras) -> SlotScene:
+        coarse = fit_inside(self.size, 32) if self.config.networks == "fast" else self.size
+
+        def glance(slots: Tensor, cameras: Cameras) -> Layers:
+            return self.networks.decoder(self.rig.viewpoint(cameras), lattice(coarse, self.device))(slots)
+
+        scene = SlotScene.of(slots, whole, cameras, glance, background_first=self.config.networks == "fast")
+        scene.decode = self._decode
+        return scene
+
+    def _decode(self, slots: Tensor, cameras: Cameras) -> Layers:
+        assert cameras.size is not None
+        self.rig.check_aspect(cameras.size)
+        return self.networks.decoder(self.rig.viewpoint(cameras), lattice(cameras.size, slots.device))(slots)

@@ -1,0 +1,27 @@
+"""The spatial broadcast decoder (Watters et al., 2019), as MulMON and WeLIS use it."""
+
+import torch
+from torch import Tensor, nn
+
+
+class BroadcastDecoder(nn.Module):
+    """Tiles a code over a coordinate grid, then four unpadded 3x3 convolutions and a 1x1 one to colour and logit."""
+
+    grid: Tensor
+
+    def __init__(self, latent: int, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(latent + 2, 32, 3)
+        hidden = [module for _ in range(3) for module in (nn.Conv2d(32, 32, 3), nn.ReLU(inplace=True))]
+        self.rest = nn.Sequential(nn.ReLU(inplace=True), *hidden, nn.Conv2d(32, 4, 1))
+        rows, columns = (torch.linspace(-1, 1, side + 8) for side in size)
+        self.register_buffer("grid", torch.stack(torch.meshgrid(columns, rows, indexing="xy")), persistent=False)
+
+    def forward(self, code: Tensor) -> Tensor:
+        """Maps (..., 4, H, W) in float32 for codes (..., Z). Under autocast, the convolutions use its precision."""
+        # The tiled code is the same everywhere, so its part of the first convolution is one matrix product.
+        tiled, placed = self.first.weight.split([code.shape[-1], 2], 1)
+        from_code = nn.functional.linear(code.flatten(0, -2), tiled.sum((2, 3)))
+        from_grid = nn.functional.conv2d(self.grid, placed, self.first.bias).permute(1, 2, 0).contiguous()
+        hidden = (from_code[:, None, None] + from_grid).permute(0, 3, 1, 2)  # channels last in memory
+        return self.rest(hidden).float().unflatten(0, code.shape[:-1])

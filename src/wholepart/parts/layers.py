@@ -1,0 +1,39 @@
+"""Small network building blocks."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -> nn.Sequential:
+    """Linear layers with `activation` between them. A `gain` under 1 starts the output near zero."""
+    linears = [nn.Linear(a, b) for a, b in pairwise(sizes)]
+    with torch.no_grad():
+        linears[-1].weight *= gain
+        linears[-1].bias *= gain
+    return nn.Sequential(*[module for linear in linears for module in (activation(), linear)][1:])
+
+
+def read_maps(maps: Tensor, at: Tensor) -> Tensor:
+    """Bilinear look-up in maps (..., C, H, W) at points (..., P, 2), as x and y in [-1, 1]. Gives (..., C, P)."""
+    points = at.expand(*maps.shape[:-3], -1, -1).flatten(0, -3)[:, None]
+    values = nn.functional.grid_sample(maps.flatten(0, -4), points, padding_mode="border", align_corners=False)
+    return values[:, :, 0].unflatten(0, maps.shape[:-3])
+
+
+def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Maps (..., C, H, W) at another size; shrinking averages."""
+    if maps.shape[-2:] == size:
+        return maps
+    if size[0] <= maps.shape[-2] and size[1] <= maps.shape[-1]:
+        resized = nn.functional.adaptive_avg_pool2d(maps.flatten(0, -4), size)
+    else:
+        resized = nn.functional.interpolate(maps.flatten(0, -4), size, mode="bilinear")
+    return resized.unflatten(0, maps.shape[:-3])
+
+
+def fit_inside(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    """`size` scaled so that its longer side is `longest`."""
+    height, width = (max(1, round(side * longest / max(size))) for side in size)
+    return height, width

@@ -1,0 +1,79 @@
+"""What the types that travel have in common: they are bundles of tensors with an optional leading scene axis."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wholepart.errors import InputError
+
+Array = Tensor | np.ndarray | Sequence[Any]
+
+
+def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tensor:
+    """`array` as a tensor. Anything else is copied: NumPy arrays may be read-only, flipped or big-endian."""
+    if not isinstance(array, Tensor):
+        try:
+            array = np.asarray(array)
+            array = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be a rectangular array of numbers: {error}") from error
+    return array if dtype is None else array.to(dtype)
+
+
+def first_place(mask: Tensor) -> str:
+    """Names the first true entry of a (V,) or (S, V) mask, for an error message."""
+    index = mask.nonzero()[0].tolist()
+    return ", ".join(f"{axis} {i}" for axis, i in zip(("scene", "view")[-len(index) :], index, strict=True))
+
+
+class Bundle:
+    """Tensors that describe one scene, or a batch of scenes along their first axis."""
+
+    @property
+    def batch_size(self) -> int | None:
+        """The number of scenes, or None for a single scene without a scene axis."""
+        raise NotImplementedError
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """A copy with `function` applied to every tensor."""
+        result = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(result, name, function(value))
+            elif isinstance(value, Bundle):
+                setattr(result, name, value.map(function))
+        return result
+
+    def to(self, device: torch.device | str) -> Self:
+        return self.map(lambda tensor: tensor.to(device))
+
+    def batched(self) -> Self:
+        """The same, with a scene axis."""
+        return self.map(lambda tensor: tensor[None]) if self.batch_size is None else self
+
+    def __getitem__(self, scenes: int | slice | list[int] | Tensor) -> Self:
+        """One scene of a batch, or several."""
+        self._require_batch()
+        return self.map(lambda tensor: tensor[scenes])
+
+    def __len__(self) -> int:
+        return self._require_batch()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        shapes = (f"{name}={tuple(value.shape)}" for name, value in vars(self).items() if isinstance(value, Tensor))
+        return f"{type(self).__name__}({', '.join(shapes)})"
+
+    def _require_batch(self) -> int:
+        if self.batch_size is None:
+            raise TypeError(f"this {type(self).__name__} is one scene, not a batch; use select([...]) to pick views")
+        return self.batch_size

@@ -1,0 +1,51 @@
+"""Everything needed to go on training, in one file that is replaced atomically."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from torch import Tensor
+
+from wholepart.errors import InputError
+from wholepart.models.base import Model
+from wholepart.training.geco import Geco
+from wholepart.training.schedule import Position
+from wholepart.training.weights import read_tensors, restore, write_tensors
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+@dataclass
+class State:
+    """The state of training beside the model's weights."""
+
+    position: Position = field(default_factory=Position)
+    geco: Geco | None = None
+    optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """The ``state`` part of the current stage's optimiser, by parameter number."""
+
+
+def write_checkpoint(folder: Path, model: Model, state: State) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    tensors |= {f"{i}/{name}": tensor for i, moments in state.optimiser.items() for name, tensor in moments.items()}
+    plain = {"position": asdict(state.position), "geco": state.geco and asdict(state.geco)}
+    write_tensors(folder / CHECKPOINT, tensors, {"state": json.dumps(plain)})
+
+
+def read_checkpoint(folder: Path, model: Model) -> State:
+    """Loads the checkpoint's weights into `model`, and gives the rest."""
+    path = folder / CHECKPOINT
+    tensors, metadata = read_tensors(path)
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = tensor
+    restore(model, groups.pop("model", {}), path)
+    try:
+        plain = json.loads(metadata["state"])
+        geco = plain["geco"] and Geco(**plain["geco"])
+        return State(Position(**plain["position"]), geco, {int(i): moments for i, moments in groups.items()})
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged ({error}); restore it from a copy, or delete it to start afresh"
+        ) from error

@@ -1,0 +1,76 @@
+"""Training batches from any Dataset of `Views`. A batch follows from the seed and the step alone."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from wholepart.errors import InputError
+from wholepart.views import Views
+
+HASHED_VALUES = 1 << 28  # larger data is hashed on evenly spaced scenes
+SURVEY_PIXELS, SURVEY_SCENES = 1 << 23, 320
+
+
+class Feed:
+    def __init__(self, scenes: Any) -> None:
+        """`scenes` is anything with a length that an index turns into the `Views` of one scene."""
+        if not hasattr(scenes, "__len__") or not hasattr(scenes, "__getitem__"):
+            raise InputError(
+                f"training data must be a path, a set's name or a Dataset of Views with a length, not {type(scenes).__name__}"
+            )
+        if isinstance(scenes, Views):
+            scenes = scenes.batched()
+        if not len(scenes):
+            raise InputError("the training data has no scenes")
+        self.scenes = scenes
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    def batch(self, size: int, views: int, rng: np.random.Generator, rank: int = 0, processes: int = 1) -> Views:
+        """Random scenes, each with up to `views` of its valid views in random order. Processes get different ones."""
+        total = size * processes
+        rows = rng.choice(len(self), total) if total > len(self) else rng.choice(len(self), total, replace=False)
+        return self._stack(rows[rank::processes].tolist(), views, rng)
+
+    def survey(self, views: int, rng: np.random.Generator) -> Views:
+        """A large batch, to measure the data on."""
+        height, width = self._scene(0).size
+        return self.batch(max(1, min(len(self), SURVEY_SCENES, SURVEY_PIXELS // (views * height * width))), views, rng)
+
+    def first(self, count: int) -> Views:
+        """The first scenes, as they are."""
+        return Views.stack([self._scene(row) for row in range(min(count, len(self)))])
+
+    def digest(self) -> str:
+        """SHA-256 of images and cameras. Reading them also shows up scenes that cannot be batched together."""
+        first, digest = self._scene(0), hashlib.sha256(str(len(self)).encode())
+        count = min(len(self), max(2, HASHED_VALUES // first.image.numel()))
+        for row in np.linspace(0, len(self) - 1, count).round().astype(int).tolist():
+            scene = self._scene(row)
+            if scene.layout != first.layout:
+                raise InputError(
+                    f"scenes must share an image size and fields, but a view of scene 0 has {first.layout} and one of scene {row} has {scene.layout}"
+                )
+            for name, tensor in scene.fields().items():
+                digest.update(
+                    (tensor.mul(255).add_(0.5).byte() if name == "image" else tensor).contiguous().cpu().numpy().data
+                )
+        return digest.hexdigest()
+
+    def _stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
+        scenes = [self._scene(row) for row in rows]
+        return Views.stack(
+            [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]
+        )
+
+    def _scene(self, row: int) -> Views:
+        scene = self.scenes[row]
+        if not isinstance(scene, Views) or scene.batch_size is not None:
+            raise InputError(f"item {row} of the training data is {scene!r:.80}; expected the Views of one scene")
+        if not scene.valid.any():
+            raise InputError(f"scene {row} of the training data has no valid view; remove it")
+        return scene.map(torch.Tensor.detach)

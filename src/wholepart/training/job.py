@@ -1,0 +1,200 @@
+"""`train`: checks a request, prepares or reopens its run folder, and runs the loop in it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from filelock import FileLock, Timeout
+
+from wholepart.data.sources import read
+from wholepart.errors import InputError
+from wholepart.evaluation.pictures import prediction_sheet, sample_sheet, save_sheets
+from wholepart.models.base import Model
+from wholepart.models.rig import Rig
+from wholepart.training.checkpoint import CHECKPOINT, State, read_checkpoint, write_checkpoint
+from wholepart.training.feed import Feed
+from wholepart.training.loop import Loop
+from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD, Monitor, RunMonitor
+from wholepart.training.record import RECORD, Record, find_run, starting_point
+from wholepart.training.schedule import Budget
+from wholepart.training.signals import deferred_signals
+from wholepart.training.weights import WEIGHTS, build, load, restore, write_tensors
+from wholepart.version import __version__
+
+DEFAULT_MINUTES = 10.0
+PREVIEW = "preview.png"
+RUN_FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, PREVIEW, RECORD)
+
+
+def train(
+    model: str,
+    data: Any,
+    out: str | PathLike[str],
+    *,
+    preset: str | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    init: str | PathLike[str] | None = None,
+    force: bool = False,
+    tensorboard: bool = False,
+    quiet: bool = False,
+    started: float | None = None,
+    **settings: Any,
+) -> Model:
+    """Trains a model into the run folder `out`, and returns it as `load` would.
+
+    Args:
+        model: Its name, such as ``"welis"``.
+        data: A scene file, a named set, or any Dataset or list of `Views`.
+        preset: ``"fast"`` (the default) or ``"paper"``.
+        minutes, steps: The budget, as a total over all stages and resumes. By default the preset's.
+        seed: By default 0. The same seed and `steps` give the same weights on the same CPU and thread count.
+        resume: Go on from the last checkpoint in `out`, or start afresh if there is none.
+        init: Fine-tune the weights of this run folder or bundled name.
+        force: Replace a run that is in `out` already.
+        tensorboard: Also log to ``out/tensorboard``.
+        started: The `time.monotonic()` from which `minutes` count; by default now.
+        **settings: Changes to the preset, such as ``flows=0``.
+    """
+    started, folder = time.monotonic() if started is None else started, Path(out).expanduser()
+    if tensorboard and not find_spec("tensorboard"):
+        raise InputError("TensorBoard is not installed; run 'pip install tensorboard', or train without it")
+    if seed is not None and not 0 <= seed < 2**63:
+        raise InputError(f"a seed must lie between 0 and 2**63 - 1, not {seed}")
+    budget = None if minutes is None and steps is None else Budget(minutes, steps)
+    preset, config = starting_point(model, preset, folder, resume=resume, init=init)
+    config = config.changed(settings)
+    earlier = Record.read(folder) if resume and (folder / RECORD).is_file() else None
+    accelerator = Accelerator(cpu=not torch.cuda.is_available())  # without `cpu`, CPU processes would train apart
+    if earlier is None and accelerator.is_main_process:
+        _check_free(folder, force=force)
+
+    feed = Feed(read(data, split="train") if isinstance(data, str | PathLike) else data)
+    about = {
+        "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
+        "scenes": len(feed),
+        "hash": feed.digest(),
+    }
+    if earlier is None:
+        budget = budget or (Budget(steps=config.default_steps) if config.default_steps else Budget(DEFAULT_MINUTES))
+        record = Record(
+            model, preset, config, _rig(feed, init), about, seed or 0, {}, None if init is None else str(init)
+        )
+    else:
+        _check_same(folder, earlier, asdict(config) | {"seed": earlier.seed if seed is None else seed}, about)
+        if earlier.finished:
+            return load(folder)
+        record, budget = earlier, budget or Budget(**earlier.budget)  # type: ignore[arg-type]
+    totals = {name: value for name, value in asdict(budget).items() if value is not None}
+    record = replace(
+        record, budget=totals, processes=accelerator.num_processes, device=accelerator.device.type, version=__version__
+    )
+
+    network, state = build(record), State()
+    if earlier is not None and (folder / CHECKPOINT).is_file():
+        state = read_checkpoint(folder, network)
+    elif record.init is not None:
+        restore(network, load(record.init).state_dict(), find_run(record.init))
+    network.to(accelerator.device).infer(
+        feed.first(1)
+    )  # data that the model cannot take fails before anything is written
+    accelerator.wait_for_everyone()
+
+    with ExitStack() as stack:
+        monitor = Monitor()
+        if accelerator.is_main_process:
+            stack.enter_context(_locked(folder))
+            if earlier is None:
+                _check_free(folder, force=force)
+                _clear(folder)
+            record.write(folder)
+            monitor = stack.enter_context(RunMonitor(folder, state.position, tensorboard=tensorboard, quiet=quiet))
+        stages = [stage for stage in network.stages() if not (stage.preparatory and record.init)]
+
+        def save() -> None:
+            if isinstance(monitor, RunMonitor):
+                record.finished = state.position.stage == len(stages)
+                _save(folder, record, network, state, monitor, feed)
+
+        with deferred_signals() as interrupted, torch.enable_grad():
+            origin = started - state.position.seconds
+            Loop(
+                network, stages, feed, budget, record.seed, state, accelerator, monitor, save, interrupted, origin
+            ).run()
+    accelerator.wait_for_everyone()
+    return load(folder)
+
+
+def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
+    """Fine-tuned weights keep reading cameras as they learned to."""
+    if init is not None:
+        return Record.read(find_run(init)).rig
+    return asdict(Rig.of(feed.survey(10, np.random.default_rng(0)).cameras, feed.first(8).cameras))
+
+
+def _save(folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed) -> None:
+    monitor.flush()
+    write_checkpoint(folder, model, state)
+    write_tensors(folder / WEIGHTS, model.state_dict())
+    record.steps, record.seconds = state.position.step, round(state.position.seconds, 1)
+    record.write(folder)
+    views = feed.first(4)
+    observed = sorted(
+        {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
+    )
+    save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
+    monitor.draw_curves()
+
+
+def _check_free(folder: Path, *, force: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder for the run")
+    taken = [name for name in RUN_FILES if (folder / name).exists()]
+    if taken and not force:
+        raise InputError(
+            f"{folder} already holds {taken[-1]}; choose another folder, or pass --resume to go on or --force to replace it"
+        )
+
+
+def _clear(folder: Path) -> None:
+    """Removes an earlier run's own files, and nothing else."""
+    if (folder / RECORD).exists():
+        for path in folder.glob(f"{TENSORBOARD}/events.out.tfevents.*"):
+            path.unlink()
+    for name in RUN_FILES:
+        (folder / name).unlink(missing_ok=True)
+
+
+def _check_same(folder: Path, earlier: Record, settings: dict[str, Any], data: dict[str, Any]) -> None:
+    advice = "repeat the first command to resume it, or use --init to fine-tune it into a new folder"
+    for name, value in (asdict(earlier.config) | {"seed": earlier.seed}).items():
+        if settings[name] != value:
+            raise InputError(f"{folder} was trained with {name} = {value}, not {settings[name]}; {advice}")
+    if earlier.data["hash"] != data["hash"]:
+        raise InputError(
+            f"{folder} was trained on other data ({earlier.data['name']}, {earlier.data['scenes']} scenes); {advice}"
+        )
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"another job is training into {folder}; wait for it, or choose another folder") from error
+    with lock:
+        for name in RUN_FILES:  # what a killed job was writing
+            for path in folder.glob(f".{name}.*.partial"):
+                path.unlink()
+        yield

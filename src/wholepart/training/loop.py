@@ -1,0 +1,132 @@
+"""The one training loop. Every step's randomness follows from the seed and the step, so a resumed run is exact."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from wholepart.models.base import Model, Stage
+from wholepart.parts.randomness import seeded
+from wholepart.training.checkpoint import State
+from wholepart.training.feed import Feed
+from wholepart.training.geco import Geco
+from wholepart.training.monitor import Monitor
+from wholepart.training.schedule import GRADIENT_NORM, Budget, learning_rate, make_optimiser
+from wholepart.views import Views
+
+CHECKPOINT_SECONDS = 60.0
+MAX_SKIPS = 20  # non-finite steps in a row before giving up
+
+
+@dataclass
+class Loop:
+    model: Model
+    stages: list[Stage]
+    feed: Feed
+    budget: Budget
+    seed: int
+    state: State
+    accelerator: Accelerator
+    monitor: Monitor
+    save: Callable[[], None]
+    interrupted: Callable[[], bool]
+    started: float
+    """The `time.monotonic()` at which this job would have begun, had it never been stopped."""
+
+    def run(self) -> bool:
+        """Trains until the budget is spent, which gives True, or until interrupted."""
+        at = self.state.position
+        while at.stage < len(self.stages):
+            if not self._run_stage(self.stages[at.stage]):
+                self.save()
+                return False
+            at.next_stage()
+            self.state.optimiser, self.state.geco = {}, None
+        self.save()
+        return True
+
+    def _run_stage(self, stage: Stage) -> bool:
+        state, at = self.state, self.state.position
+        self.model.requires_grad_(False)
+        for module in stage.modules:
+            module.requires_grad_(True)
+        if not at.stage_step:
+            self._measure(stage.begin, stage)
+            state.geco = Geco.starting_at(stage.beta) if stage.constraint else None
+        optimiser = make_optimiser(stage)
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": state.optimiser})
+        skips, saved = 0, at.seconds
+        while (progress := self.budget.stage_progress(self.stages, at)) < 1:
+            values = self._step(stage, optimiser, progress)
+            skips = 0 if values else skips + 1
+            if skips >= MAX_SKIPS:
+                raise FloatingPointError(
+                    f"the loss was not finite for {skips} steps in a row, up to step {at.step}; no checkpoint holds "
+                    "those steps. Train again with a lower --lr"
+                )
+            at.step += 1
+            # All processes go by one clock and one wish to stop, so that they end each stage at the same step.
+            clock = torch.tensor([time.monotonic() - self.started, self.interrupted()], dtype=torch.float64)
+            at.seconds, stop = self._mean(clock).tolist()
+            self.monitor.step(stage.name, at, values, self.budget.spent(at))
+            if stop or at.seconds - saved >= CHECKPOINT_SECONDS:
+                state.optimiser, saved = optimiser.state_dict()["state"], at.seconds
+                if stop:
+                    return False
+                self.save()
+        self._measure(stage.end, stage)
+        return True
+
+    def _step(self, stage: Stage, optimiser: torch.optim.Optimizer, progress: float) -> dict[str, float]:
+        """Takes one step and gives its figures, or gives none if it was not finite and changed nothing."""
+        at, geco, accelerator = self.state.position, self.state.geco, self.accelerator
+        rng, rank = np.random.default_rng([self.seed, at.step]), accelerator.process_index
+        views = self.feed.batch(stage.batch, stage.views, rng, rank, accelerator.num_processes)
+        beta, lr = stage.beta if geco is None else geco.beta, learning_rate(stage, at.stage_step, progress)
+        with seeded(int(rng.integers(2**62)) + rank, accelerator.device):
+            terms = stage.objective(views.to(accelerator.device), at.stage_step, progress)
+        loss = terms.loss if terms.kl is None else terms.loss + beta * terms.kl
+        optimiser.zero_grad()
+        accelerator.backward(loss)
+        parameters = [p for group in optimiser.param_groups for p in group["params"] if p.grad is not None]
+        self._share_gradients(parameters)
+        norm = torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM[stage.recipe], foreach=True)
+
+        figures = {"loss": loss, "gradient_norm": norm, "kl": terms.kl, "error": terms.error, **terms.notes}
+        known = {name: value.detach() for name, value in figures.items() if value is not None}
+        values = dict(zip(known, self._mean(torch.stack(list(known.values()))).tolist(), strict=True))
+        if not all(map(math.isfinite, values.values())):
+            return {}
+        for group in optimiser.param_groups:
+            group["lr"] = lr
+        optimiser.step()
+        if geco is not None and stage.constraint is not None:
+            geco.update(stage.constraint, values["error"], at.stage_step)
+        return values | {"lr": lr} | ({} if terms.kl is None else {"beta": beta})
+
+    def _share_gradients(self, parameters: list[Tensor]) -> None:
+        # DistributedDataParallel does not allow the autograd.grad calls of iterative inference.
+        if self.accelerator.num_processes > 1:
+            gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+            mean = self._mean(torch.cat([gradient.flatten() for gradient in gradients]))
+            for gradient, part in zip(gradients, mean.split([g.numel() for g in gradients]), strict=True):
+                gradient.copy_(part.view(gradient.shape))
+
+    def _mean(self, values: Tensor) -> Tensor:
+        """The mean over processes."""
+        if self.accelerator.num_processes == 1:
+            return values
+        return self.accelerator.reduce(values.to(self.accelerator.device), "sum") / self.accelerator.num_processes
+
+    def _measure(self, hook: Callable[[Views], None] | None, stage: Stage) -> None:
+        if hook is not None:
+            views = self.feed.survey(stage.views, np.random.default_rng(self.seed))
+            with torch.no_grad(), seeded(self.seed, self.accelerator.device):
+                hook(views.to(self.accelerator.device))
+            for buffer in self.model.buffers():  # a GPU need not give every process the very same result
+                buffer.copy_(self._mean(buffer))

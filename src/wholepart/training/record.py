@@ -1,0 +1,88 @@
+"""``run.json``: what a run is, and how far it has come. Reading one does not import PyTorch."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from wholepart.errors import InputError
+from wholepart.files import replacing
+from wholepart.models import family
+from wholepart.models.config import Config
+from wholepart.version import __version__
+
+FORMAT = 1
+RECORD = "run.json"
+BUNDLED = Path(__file__).parents[1] / "weights"
+
+
+@dataclass
+class Record:
+    model: str
+    preset: str
+    config: Config
+    rig: dict[str, Any]
+    data: dict[str, Any]
+    """The training data's `name`, number of `scenes` and `hash`."""
+    seed: int
+    budget: dict[str, float]
+    """Either `minutes` or `steps`."""
+    init: str | None = None
+    processes: int = 1
+    device: str = "cpu"
+    steps: int = 0
+    seconds: float = 0.0
+    finished: bool = False
+    version: str = __version__
+
+    @staticmethod
+    def read(folder: Path) -> "Record":
+        path = folder / RECORD
+        try:
+            values = json.loads(path.read_bytes())
+            version = values["format"]
+            if version == FORMAT:
+                values["config"] = family(values["model"]).preset(values["preset"]).changed(values["config"])
+                return Record(**{field.name: values[field.name] for field in fields(Record)})
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({type(error).__name__}: {error}); restore it from a copy") from error
+        raise InputError(
+            f"{path} has format {version!r}, but this wholepart reads format {FORMAT}; if a newer wholepart wrote it, upgrade"
+        )
+
+    def write(self, folder: Path) -> None:
+        lines = (
+            f" {json.dumps(name)}: {json.dumps(value)}" for name, value in {"format": FORMAT, **asdict(self)}.items()
+        )
+        with replacing(folder / RECORD) as target:
+            target.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+
+
+def find_run(run: str | PathLike[str]) -> Path:
+    """The folder of a run, or of the bundled weights with that name. A run folder wins."""
+    folder, bundled = Path(run).expanduser(), sorted(path.parent.name for path in BUNDLED.glob(f"*/{RECORD}"))
+    if (folder / RECORD).is_file():
+        return folder
+    if str(run).lower() in bundled:
+        return BUNDLED / str(run).lower()
+    cause = f"is not a run folder: it has no {RECORD}" if folder.exists() else "was not found"
+    raise InputError(f"{run} {cause}; give a folder that 'train' wrote, or bundled weights ({', '.join(bundled)})")
+
+
+def starting_point(
+    model: str, preset: str | None, out: Path, *, resume: bool, init: str | PathLike[str] | None
+) -> tuple[str, Config]:
+    """The preset and config that a job's own settings change: those of the run it continues, else the preset's."""
+    chosen = family(model).preset(preset or "fast")
+    source = out if resume and (out / RECORD).is_file() else None if init is None else find_run(init)
+    if source is None:
+        return preset or "fast", chosen
+    record = Record.read(source)
+    if record.model != model:
+        raise InputError(f"{source} is a run of {record.model}, not of {model}")
+    if preset not in (None, record.preset):
+        raise InputError(f"{source} has the preset {record.preset}, not {preset}; leave the preset out to keep it")
+    return record.preset, record.config

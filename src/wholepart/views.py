@@ -1,0 +1,110 @@
+"""Images of a scene with their cameras: all that a model ever sees."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from wholepart.cameras import Cameras, view_indices
+from wholepart.errors import InputError
+from wholepart.tensors import Array, Bundle, as_tensor, first_place
+
+
+class Views(Bundle):
+    """V views of one scene, or a batch of S such scenes. Takes NumPy arrays or tensors.
+
+    Args:
+        image: (V, H, W, 3) or (S, V, H, W, 3) in sRGB, as uint8 or as floats in [0, 1]; (H, W, 3) is one view.
+            It is kept as float32 in [0, 1].
+        pose, intrinsics, viewpoint, valid: as in `Cameras`.
+    """
+
+    def __init__(
+        self,
+        image: Array,
+        pose: Array | None = None,
+        intrinsics: Array | None = None,
+        viewpoint: Array | None = None,
+        valid: Array | None = None,
+    ) -> None:
+        image = as_tensor("image", image)
+        if image.ndim not in (3, 4, 5) or image.shape[-1] != 3 or not image.numel():
+            raise InputError(f"image has shape {tuple(image.shape)}; expected (V, H, W, 3) or (S, V, H, W, 3)")
+        if image.ndim == 3:
+            image = image[None]
+        leading = image.shape[:-3]
+        valid = torch.ones(leading, dtype=torch.bool) if valid is None else as_tensor("valid", valid, torch.bool)
+        if valid.shape != leading:
+            raise InputError(f"valid has shape {tuple(valid.shape)}; expected {tuple(leading)}")
+        valid = valid.to(image.device)
+        self.image = _unit_range(image, valid)
+        self.cameras = Cameras(pose, intrinsics, viewpoint, (image.shape[-3], image.shape[-2]), valid)
+
+    @property
+    def valid(self) -> Tensor:
+        return self.cameras.valid
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.cameras.batch_size
+
+    @property
+    def num_views(self) -> int:
+        return self.cameras.num_views
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(height, width)."""
+        return self.image.shape[-3], self.image.shape[-2]
+
+    @property
+    def layout(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each field in one view."""
+        return {name: tuple(tensor.shape[self.valid.ndim :]) for name, tensor in self.fields().items()}
+
+    def select(self, views: Iterable[int]) -> Self:
+        """The given views of every scene, in that order."""
+        index = torch.tensor(view_indices(views, self.num_views), device=self.image.device)
+        return self.map(lambda tensor: tensor.index_select(self.valid.ndim - 1, index))
+
+    def fields(self) -> dict[str, Tensor]:
+        """The tensors that are present, under the constructor's and the scene file's names."""
+        fields = {"image": self.image, **vars(self.cameras)}
+        return {name: value for name, value in fields.items() if isinstance(value, Tensor)}
+
+    @staticmethod
+    def stack(scenes: Sequence["Views"]) -> "Views":
+        """A batch of single scenes. Those with fewer views are padded."""
+        rows = [scene.fields() for scene in scenes]
+        for scene in scenes:
+            if scene.batch_size is not None:
+                raise InputError("only single scenes can be stacked, but one of these Views is already a batch")
+            if scene.layout != scenes[0].layout:
+                raise InputError(
+                    f"scenes must share an image size and fields, not {scenes[0].layout} and {scene.layout}"
+                )
+        batch = scenes[0].map(lambda tensor: tensor)  # a copy: its parts are checked already
+        for name in rows[0]:
+            padded = pad_sequence([row[name] for row in rows], batch_first=True)
+            setattr(batch if name == "image" else batch.cameras, name, padded)
+        return batch
+
+
+def _unit_range(image: Tensor, valid: Tensor) -> Tensor:
+    if not valid.all():
+        image = image.masked_fill(~valid[..., None, None, None], 0)
+    if image.dtype == torch.uint8:
+        return image.float().div_(255)
+    if not image.is_floating_point():
+        raise InputError(f"image has type {image.dtype}; expected uint8, or floats in [0, 1]")
+    inside = ((image >= -1e-3) & (image <= 1 + 1e-3)).flatten(-3).all(-1)
+    if not inside.all():
+        raise InputError(f"image of {first_place(~inside)} is NaN or outside [0, 1]; pass uint8, or divide by 255")
+    return image.float()
+
+
+# PyTorch's documented hook, so that a plain DataLoader batches Views.
+default_collate_fn_map[Views] = lambda batch, collate_fn_map=None: Views.stack(batch)
