@@ -1,5 +1,7 @@
 """The spatial broadcast decoder (Watters et al., 2019), as MulMON and WeLIS use it."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -18,10 +20,14 @@ class BroadcastDecoder(nn.Module):
         self.register_buffer("grid", torch.stack(torch.meshgrid(columns, rows, indexing="xy")), persistent=False)
 
     def forward(self, code: Tensor) -> Tensor:
-        """Maps (..., 4, H, W) in float32 for codes (..., Z). Under autocast, the convolutions use its precision."""
+        """Maps (..., 4, H, W) for codes (..., Z). Training on a GPU runs the convolutions in bfloat16."""
         # The tiled code is the same everywhere, so its part of the first convolution is one matrix product.
         tiled, placed = self.first.weight.split([code.shape[-1], 2], 1)
         from_code = nn.functional.linear(code.flatten(0, -2), tiled.sum((2, 3)))
         from_grid = nn.functional.conv2d(self.grid, placed, self.first.bias).permute(1, 2, 0).contiguous()
+        reduced = self.training and code.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        if reduced:
+            from_code, from_grid = from_code.bfloat16(), from_grid.bfloat16()
         hidden = (from_code[:, None, None] + from_grid).permute(0, 3, 1, 2)  # channels last in memory
-        return self.rest(hidden).float().unflatten(0, code.shape[:-1])
+        with torch.autocast("cuda", torch.bfloat16) if reduced else nullcontext():
+            return self.rest(hidden).float().unflatten(0, code.shape[:-1])

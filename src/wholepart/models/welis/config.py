@@ -41,7 +41,7 @@ class WeLISConfig(Config):
 
     geco: bool = True
     """Let GECO steer beta. Without it, beta stays fixed."""
-    geco_target: float = bounded(0.002, 1e-6, 1)
+    geco_target: float = bounded(0.0005, 1e-6, 1)
     """GECO's bound on the negative log-likelihood, given as the mean squared error that it corresponds to."""
     beta: float = bounded(0.02, 1e-4, 100)
     """Weight of the KL terms: where GECO starts, or the fixed value."""
@@ -87,6 +87,7 @@ PRESETS = {
         queries=9,
         pixels=0,
         viewpoint_noise=0.015,
+        geco_target=0.002,
         beta=1.0,
         slot_beta=0.0,
         pixel_price=0.0,

@@ -45,7 +45,10 @@ def stages(model: "WeLIS") -> list[Stage]:
     ]
     if model.prior is not None and separate:
         objective = partial(prior_objective, model)
-        plan.append(main("prior", [model.prior], objective, views=config.max_observed, share=config.prior_share))
+        measure = partial(_measure_slots, model) if config.networks == "fast" else None
+        plan.append(
+            main("prior", [model.prior], objective, views=config.max_observed, share=config.prior_share, begin=measure)
+        )
     return _preparation(model, networks) + plan if isinstance(networks, FastNetworks) else plan
 
 
@@ -105,6 +108,12 @@ def prior_objective(model: "WeLIS", views: Views, step: int, progress: float) ->
             slots = Gaussian.of(slots.parameters.repeat(1 + NOISE_DRAWS, 1, 1))
     kl = model.slot_prior(first).kl_from(slots).sum(1)
     return Terms(kl.mean(), notes={"slot_kl": kl[: len(seen.valid)].detach().mean()})
+
+
+def _measure_slots(model: "WeLIS", views: Views) -> None:
+    assert model.prior is not None
+    seen = model.observe(views[:128])
+    model.prior.measure(model.posterior(seen, model.pixels(seen, training=True), draw=True).slots.sample())
 
 
 def _draw_observed(model: "WeLIS", views: Views) -> int:

@@ -1,0 +1,5 @@
+"""``python -m wholepart``."""
+
+from wholepart.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,63 @@
+"""The ``wholepart`` command. A command's module imports PyTorch only once its arguments are parsed."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+
+from wholepart.errors import InputError
+from wholepart.version import __version__
+
+COMMANDS = {
+    "demo": "Run the bundled model on held-out scenes, and draw what it finds and invents.",
+    "train": "Train a model on unlabelled views.",
+    "infer": "Predict every view of each scene, with masks, from the observed views.",
+    "eval": "Score a model on the views that it did not observe.",
+    "score": "Score a prediction file against the truth.",
+    "sample": "Invent scenes.",
+    "data show": "Say what a data set holds, and draw some of it.",
+    "data convert": "Write a data set as a scene file.",
+}
+
+started = time.monotonic()
+"""When the current command began: ``train --minutes`` counts from here."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    global started
+    started, words = time.monotonic(), list(sys.argv[1:] if argv is None else argv)
+    command = next((name for name in COMMANDS if words[: len(name.split())] == name.split()), None)
+    if words == ["--version"]:
+        print(f"wholepart {__version__}")
+        return 0
+    if command is None:
+        asked = words in ([], ["-h"], ["--help"], ["data", "-h"], ["data", "--help"])
+        problem = (
+            ""
+            if asked
+            else f"wholepart: error: there is no command {' '.join(words[: 1 + (words[0] == 'data')])!r}\n\n"
+        )
+        print(problem + _help(), file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else 2
+    try:
+        import_module(f"wholepart.cli.{command.replace(' ', '_')}").main(words[len(command.split()) :])
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError, FloatingPointError) as error:
+        print(f"wholepart: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("wholepart: interrupted" + "; add --resume to go on" * (command == "train"), file=sys.stderr)
+        return 130
+    return 0
+
+
+def _help() -> str:
+    commands = "\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: wholepart COMMAND ...\n\nLearn, without labels, to take scenes apart into objects.\n\n"
+        f"{commands}\n\nDATA is a scene file or a named set (clevr-mv, clevr-aug:train).\n"
+        "RUN is a run folder or bundled weights (welis-clevr-mv).\n'wholepart COMMAND --help' lists a command's options."
+    )

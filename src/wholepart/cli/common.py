@@ -1,0 +1,57 @@
+"""What the commands share: parsing, and the look of their results."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import tyro
+
+from wholepart.errors import InputError
+
+if TYPE_CHECKING:
+    from wholepart.evaluation.report import Report
+
+T = TypeVar("T")
+
+Run = Annotated[str, tyro.conf.arg(metavar="RUN", help="A run folder, or bundled weights such as welis-clevr-mv.")]
+Data = Annotated[str, tyro.conf.arg(metavar="DATA", help="A scene file, or a named set such as clevr-mv:test.")]
+Observe = Annotated[str | None, tyro.conf.arg(metavar="0,3,6", help="The views that the model sees. By default all.")]
+Force = Annotated[bool, tyro.conf.arg(help="Replace the output if it exists.")]
+AsJson = Annotated[bool, tyro.conf.arg(help="Print one JSON object.")]
+PerScene = Annotated[bool, tyro.conf.arg(help="Also print each scene's scores.")]
+SCENE_SUFFIXES = (".h5", ".hdf5")
+
+
+def parse(function: Callable[..., T], command: str, words: list[str]) -> T:
+    """Calls `function` with the arguments in `words`."""
+    return tyro.cli(function, prog=f"wholepart {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def view_list(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise InputError(f"cannot read {text!r} as views; list their numbers, as in 0,3,6") from error
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() == ".png"
+
+
+def protect_input(data: str, out: Path) -> None:
+    """Not even --force lets a result replace the data that it is made from."""
+    if out.exists() and Path(data).exists() and out.samefile(data):
+        raise InputError(f"{out} is the input itself; choose another name for the output")
+
+
+def print_report(report: "Report", *, as_json: bool, per_scene: bool) -> None:
+    if as_json:
+        errors = {f"{name}_se": error for name, error in report.standard_errors.items()}
+        print(json.dumps(report.means | errors | ({"per_scene": report.per_scene} if per_scene else {})))
+        return
+    print(report)
+    for scene, scores in enumerate(report.per_scene if per_scene else []):
+        print(f"scene {scene}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))

@@ -1,0 +1,36 @@
+"""``wholepart infer``."""
+
+from pathlib import Path
+
+from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Observe, Run, is_picture, parse, protect_input, view_list
+from wholepart.files import check_target
+
+
+def infer(
+    run: Run, data: Data, /, out: Path, observe: Observe = None, posterior_samples: int = 4, force: Force = False
+) -> None:
+    """Predict every view of each scene, with masks, from the observed views.
+
+    Args:
+        out: FILE.h5 for a scene file, or FILE.png for a picture of the first scenes.
+        posterior_samples: Draws behind the 'uncertainty' field; 0 leaves it out, which is faster.
+    """
+    protect_input(data, out)
+    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png"))
+
+    from wholepart.data.sources import read
+    from wholepart.evaluation.pictures import MAX_ROWS, prediction_sheet, save_sheets
+    from wholepart.evaluation.predict import observed_views, predict
+    from wholepart.training.weights import best_device, load
+
+    model, scenes = load(run, best_device()), read(data)
+    observed = observed_views(scenes, view_list(observe))
+    if is_picture(out):
+        save_sheets(out, prediction_sheet(model, scenes[:MAX_ROWS], observed))
+    else:
+        predict(model, scenes, out, observe=observed, posterior_samples=posterior_samples, force=force)
+    print(f"wrote {out}")
+
+
+def main(words: list[str]) -> None:
+    parse(infer, "infer", words)

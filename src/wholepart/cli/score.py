@@ -1,0 +1,31 @@
+"""``wholepart score``."""
+
+from typing import Annotated
+
+import tyro
+
+from wholepart.cli.common import AsJson, PerScene, parse, print_report, view_list
+
+
+def score(
+    prediction: Annotated[str, tyro.conf.arg(metavar="PREDICTION.h5")],
+    truth: Annotated[str, tyro.conf.arg(metavar="TRUTH")],
+    /,
+    views: Annotated[str | None, tyro.conf.arg(metavar="1,2")] = None,
+    json: AsJson = False,
+    per_scene: PerScene = False,
+) -> None:
+    """Score a prediction file against the truth.
+
+    Args:
+        prediction: A scene file, from 'infer' or from any other program.
+        truth: A scene file, or a named set such as clevr-mv:test.
+        views: The views to score. By default all.
+    """
+    from wholepart.evaluation import report
+
+    print_report(report.score(prediction, truth, views=view_list(views)), as_json=json, per_scene=per_scene)
+
+
+def main(words: list[str]) -> None:
+    parse(score, "score", words)
