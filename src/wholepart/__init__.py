@@ -6,11 +6,12 @@ The public names are imported on first use, so that ``wholepart --help`` does no
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wholepart.errors import InputError
+from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.version import __version__
 
 if TYPE_CHECKING:
     from wholepart.cameras import Cameras
+    from wholepart.data.export import export
     from wholepart.data.sources import read
     from wholepart.evaluation.predict import predict
     from wholepart.evaluation.report import evaluate, score
@@ -27,6 +28,7 @@ _HOMES = {
     "Scene": "scene",
     "Views": "views",
     "evaluate": "evaluation.report",
+    "export": "data.export",
     "load": "training.weights",
     "predict": "evaluation.predict",
     "read": "data.sources",
@@ -40,9 +42,11 @@ __all__ = [
     "Model",
     "Rendering",
     "Scene",
+    "SlotsFullWarning",
     "Views",
     "__version__",
     "evaluate",
+    "export",
     "load",
     "predict",
     "read",

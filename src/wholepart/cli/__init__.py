@@ -3,10 +3,12 @@
 import os
 import sys
 import time
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
-from wholepart.errors import InputError
+from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.version import __version__
 
 COMMANDS = {
@@ -16,6 +18,7 @@ COMMANDS = {
     "eval": "Score a model on the views that it did not observe.",
     "score": "Score a prediction file against the truth.",
     "sample": "Invent scenes.",
+    "export": "Write each object as a Gaussian splat and a mesh.",
     "data show": "Say what a data set holds, and draw some of it.",
     "data convert": "Write a data set as a scene file.",
 }
@@ -41,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(problem + _help(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     try:
-        import_module(f"wholepart.cli.{command.replace(' ', '_')}").main(words[len(command.split()) :])
+        with warnings.catch_warnings():
+            warnings.showwarning = partial(_show_warning, set())
+            import_module(f"wholepart.cli.{command.replace(' ', '_')}").main(words[len(command.split()) :])
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -54,10 +59,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _show_warning(shown: set[str], message: object, category: type[Warning], *place: object) -> None:
+    """Each message once, without the line of code that raised it."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"wholepart: warning: {message}" + " (--slots)" * (category is SlotsFullWarning), file=sys.stderr)
+
+
 def _help() -> str:
     commands = "\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: wholepart COMMAND ...\n\nLearn, without labels, to take scenes apart into objects.\n\n"
         f"{commands}\n\nDATA is a scene file or a named set (clevr-mv, clevr-aug:train).\n"
-        "RUN is a run folder or bundled weights (welis-clevr-mv).\n'wholepart COMMAND --help' lists a command's options."
+        "RUN is a run folder or bundled weights (welis3d-clevr-mv).\n'wholepart COMMAND --help' lists a command's options."
     )

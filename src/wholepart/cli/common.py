@@ -11,6 +11,7 @@ from wholepart.errors import InputError
 
 if TYPE_CHECKING:
     from wholepart.evaluation.report import Report
+    from wholepart.models.base import Model
 
 T = TypeVar("T")
 
@@ -20,6 +21,8 @@ Observe = Annotated[str | None, tyro.conf.arg(metavar="0,3,6", help="The views t
 Force = Annotated[bool, tyro.conf.arg(help="Replace the output if it exists.")]
 AsJson = Annotated[bool, tyro.conf.arg(help="Print one JSON object.")]
 PerScene = Annotated[bool, tyro.conf.arg(help="Also print each scene's scores.")]
+Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more objects than in training (welis3d).")]
+Iterations = Annotated[int | None, tyro.conf.arg(metavar="N", help="Iterations of inference. By default as in training.")]
 SCENE_SUFFIXES = (".h5", ".hdf5")
 
 
@@ -28,13 +31,20 @@ def parse(function: Callable[..., T], command: str, words: list[str]) -> T:
     return tyro.cli(function, prog=f"wholepart {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
 
 
-def view_list(text: str | None) -> list[int] | None:
+def load_model(run: str, **settings: int | None) -> "Model":
+    """The model on a GPU if there is one, with those of the settings that were given."""
+    from wholepart.training.weights import best_device, load
+
+    return load(run, best_device()).adjust(**{name: value for name, value in settings.items() if value is not None})
+
+
+def number_list(text: str | None) -> list[int] | None:
     if text is None:
         return None
     try:
         return [int(word) for word in text.replace(",", " ").split()]
     except ValueError as error:
-        raise InputError(f"cannot read {text!r} as views; list their numbers, as in 0,3,6") from error
+        raise InputError(f"cannot read {text!r} as numbers; list them as in 0,3,6") from error
 
 
 def is_picture(path: Path) -> bool:

@@ -1,16 +1,15 @@
 """``wholepart eval``."""
 
-from wholepart.cli.common import AsJson, Data, Observe, PerScene, Run, parse, print_report, view_list
+from wholepart.cli.common import AsJson, Data, Observe, Iterations, PerScene, Run, Slots, load_model, parse, print_report, number_list
 
 
 def evaluate(
-    run: Run, data: Data, /, observe: Observe = None, json: AsJson = False, per_scene: PerScene = False
+    run: Run, data: Data, /, observe: Observe = None, slots: Slots = None, iterations: Iterations = None, json: AsJson = False, per_scene: PerScene = False
 ) -> None:
     """Score a model on the views that it did not observe, or on all if it observed all."""
     from wholepart.evaluation import report
-    from wholepart.training.weights import best_device, load
 
-    scores = report.evaluate(load(run, best_device()), data, observe=view_list(observe))
+    scores = report.evaluate(load_model(run, slots=slots, iterations=iterations), data, observe=number_list(observe))
     print_report(scores, as_json=json, per_scene=per_scene)
 
 

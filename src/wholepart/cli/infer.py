@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Observe, Run, is_picture, parse, protect_input, view_list
+from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Iterations, Observe, Run, Slots, load_model, is_picture, parse, protect_input, number_list
 from wholepart.files import check_target
 
 
 def infer(
-    run: Run, data: Data, /, out: Path, observe: Observe = None, posterior_samples: int = 4, force: Force = False
+    run: Run, data: Data, /, out: Path, observe: Observe = None, slots: Slots = None, iterations: Iterations = None, posterior_samples: int = 4, force: Force = False
 ) -> None:
     """Predict every view of each scene, with masks, from the observed views.
 
@@ -21,10 +21,9 @@ def infer(
     from wholepart.data.sources import read
     from wholepart.evaluation.pictures import MAX_ROWS, prediction_sheet, save_sheets
     from wholepart.evaluation.predict import observed_views, predict
-    from wholepart.training.weights import best_device, load
 
-    model, scenes = load(run, best_device()), read(data)
-    observed = observed_views(scenes, view_list(observe))
+    model, scenes = load_model(run, slots=slots, iterations=iterations), read(data)
+    observed = observed_views(scenes, number_list(observe))
     if is_picture(out):
         save_sheets(out, prediction_sheet(model, scenes[:MAX_ROWS], observed))
     else:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, is_picture, parse
+from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, load_model, is_picture, parse
 from wholepart.errors import InputError
 from wholepart.files import check_target
 
@@ -23,9 +23,8 @@ def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force =
 
     from wholepart.evaluation.pictures import sample_sheet, save_sheets
     from wholepart.evaluation.predict import invent, write_samples
-    from wholepart.training.weights import best_device, load
 
-    model = load(run, best_device())
+    model = load_model(run)
     if is_picture(out):
         save_sheets(out, *map(sample_sheet, invent(model, count, seed)))
     else:

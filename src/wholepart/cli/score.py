@@ -4,7 +4,7 @@ from typing import Annotated
 
 import tyro
 
-from wholepart.cli.common import AsJson, PerScene, parse, print_report, view_list
+from wholepart.cli.common import AsJson, PerScene, parse, print_report, number_list
 
 
 def score(
@@ -24,7 +24,7 @@ def score(
     """
     from wholepart.evaluation import report
 
-    print_report(report.score(prediction, truth, views=view_list(views)), as_json=json, per_scene=per_scene)
+    print_report(report.score(prediction, truth, views=number_list(views)), as_json=json, per_scene=per_scene)
 
 
 def main(words: list[str]) -> None:

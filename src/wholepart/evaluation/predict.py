@@ -82,7 +82,7 @@ def uncertainty(model: Model, views: Views, cameras: Cameras, samples: int) -> T
 
 def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT) -> dict[str, np.ndarray]:
     """The scene-file fields of a batch of scenes, as far as the model gives them and `names` asks."""
-    tensors = {**vars(scene), "count": scene.count, **vars(scene.render(cameras))}
+    tensors = {name: getattr(scene, name, None) for name in names} | vars(scene.render(cameras))
     tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
     if cameras.valid.all():
         del tensors["valid"]

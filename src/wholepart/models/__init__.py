@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from wholepart.errors import InputError
 from wholepart.models.config import Config
 from wholepart.models.welis import config as welis
+from wholepart.models.welis3d import config as welis3d
 
 if TYPE_CHECKING:
     from wholepart.models.base import Model
@@ -30,7 +31,10 @@ class Family:
         return getattr(import_module(self.module), self.class_name)
 
 
-MODELS = {"welis": Family(welis.PRESETS, "wholepart.models.welis.model", "WeLIS")}
+MODELS = {
+    "welis3d": Family(welis3d.PRESETS, "wholepart.models.welis3d.model", "WeLIS3D"),
+    "welis": Family(welis.PRESETS, "wholepart.models.welis.model", "WeLIS"),
+}
 
 
 def family(name: str) -> Family:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -79,6 +79,14 @@ class Model(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def adjust(self, **settings: Any) -> Self:
+        """Changes settings that training does not fix, such as ``iterations``, and returns the model."""
+        config = self.config.changed(settings)
+        for name in settings.keys() - set(config.adjustable):
+            raise InputError(f"{self.name} cannot change {name} after training, only {', '.join(config.adjustable)}")
+        self.config = config
+        return self
 
     def infer(self, views: Views, *, seed: int | None = None) -> Scene:
         """The scene behind `views`, or the scenes behind a batch of them.

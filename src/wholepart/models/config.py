@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from wholepart.errors import InputError
 
@@ -16,6 +16,9 @@ def bounded(default: float, low: float, high: float) -> Any:
 
 @dataclass(frozen=True)
 class Config:
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """The settings that may be changed after training."""
+
     batch: int = bounded(8, 1, 4096)
     """Scenes in a training step, on each process."""
     lr: float = bounded(2e-3, 1e-8, 1)

@@ -1,13 +1,14 @@
 """What a model remembers of its training cameras, and the check that new cameras can be read the same way."""
 
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import asdict, dataclass
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras, ViewpointRule, is_ring, viewpoints
 from wholepart.errors import InputError
+from wholepart.models.frame import Frame
 
 REMEMBERED_VIEWS = 10
 
@@ -22,6 +23,8 @@ class Rig:
     """How a viewpoint vector follows from a pose; None if the training data's vectors follow no known rule."""
     remembered: dict[str, list]
     """The `pose`, `intrinsics` and `viewpoint` of one training scene, as far as it had them."""
+    frame: dict[str, Any] | None
+    """The fields of the cameras' `Frame`, if they have poses and intrinsics."""
 
     @staticmethod
     def of(cameras: Cameras, first: Cameras) -> "Rig":
@@ -34,7 +37,12 @@ class Rig:
         fields = {"pose": kept.pose, "intrinsics": kept.intrinsics, "viewpoint": kept.viewpoint}
         if kept.viewpoint is None and kept.pose is not None and rule is not None:
             fields["viewpoint"] = viewpoints(kept.pose, rule)
-        return Rig(*cameras.size, rule, {name: value.tolist() for name, value in fields.items() if value is not None})
+        remembered = {name: value.tolist() for name, value in fields.items() if value is not None}
+        if every.pose is None or every.intrinsics is None:
+            return Rig(*cameras.size, rule, remembered, None)
+        return Rig(
+            *cameras.size, rule, remembered, asdict(Frame.of(every.pose.cpu(), every.intrinsics.cpu(), cameras.size))
+        )
 
     @property
     def size(self) -> tuple[int, int]:

@@ -11,6 +11,28 @@ UNIT = 0.1  # the change of colour that one unit of the code makes
 TOLERANCE = 0.05  # a colour further than this from the background is probably an object's
 
 
+def paint(values: Tensor, code: Tensor) -> Tensor:
+    """Colours (..., 3, P), from the usual colour and R basis functions (..., 3 + R, P), and codes (..., 3 R)."""
+    return values[..., :3, :] + (UNIT * code).unflatten(-1, (3, -1)) @ values[..., 3:, :]
+
+
+def fit_code(values: Tensor, colour: Tensor, valid: Tensor | float = 1.0) -> Tensor:
+    """The code that `paint`s the `valid` colours (..., 3, P), by least squares reweighted to ignore the objects."""
+    basis, rest = values[..., 3:, :], colour - values[..., :3, :]
+    ridge, weighted = 1e-3 * basis.shape[-1] * torch.eye(basis.shape[-2], device=basis.device), basis * valid
+    for remaining in reversed(range(4)):
+        solution = torch.linalg.solve_ex(weighted @ basis.mT + ridge, weighted @ rest.mT).result.mT
+        if remaining:
+            error = (rest - solution @ basis).detach().square().sum(-2, keepdim=True)
+            weighted = basis * (valid / (1 + error / TOLERANCE**2))
+    return solution.flatten(-2) / UNIT
+
+
+def robust_error(error: Tensor) -> Tensor:
+    """The mean cost of colour errors (..., 3, P), which hardly grows once an error is an object's."""
+    return (error.square().sum(-2) / TOLERANCE**2).log1p().mean(-1)
+
+
 class Backdrop(nn.Module):
     """A viewpoint gives its usual image and `RANK` smooth maps; a scene's code gives each map a colour."""
 
@@ -26,35 +48,19 @@ class Backdrop(nn.Module):
         """Maps (B, V, 3 + RANK, h, w) for standardised viewpoints (B, V, D)."""
         return self.start + self.net(viewpoint).unflatten(-1, self.start.shape)
 
-    @staticmethod
-    def paint(values: Tensor, code: Tensor) -> Tensor:
-        """Colours (B, V, 3, P) from the maps' values (B, V, 3 + RANK, P) and codes (B, V or 1, CODE_SIZE)."""
-        return values[:, :, :3] + UNIT * code.unflatten(-1, (3, RANK)) @ values[:, :, 3:]
-
-    @staticmethod
-    def fit(values: Tensor, colour: Tensor) -> Tensor:
-        """Each view's code (B, V, CODE_SIZE), by least squares reweighted to ignore the objects."""
-        basis, rest = values[:, :, 3:], (colour - values[:, :, :3]).mT
-        ridge, weighted = 1e-3 * basis.shape[-1] * torch.eye(RANK, device=basis.device), basis
-        for _ in range(4):
-            solution = torch.linalg.solve_ex(weighted @ basis.mT + ridge, weighted @ rest).result
-            error = (rest - basis.mT @ solution).detach().square().sum(-1)
-            weighted = basis / (1 + error / TOLERANCE**2)[:, :, None]
-        return solution.mT.flatten(-2) / UNIT
-
     @torch.no_grad()
     def explain(self, image: Tensor, viewpoint: Tensor) -> tuple[Tensor, Tensor]:
         """What is left of images (B, V, 3, H, W) without their background, and each view's code."""
         values = self(viewpoint).flatten(-2)
-        code = self.fit(values, resize(image, self.size).flatten(-2))
-        background = self.paint(values, code).unflatten(-1, self.size)
+        code = fit_code(values, resize(image, self.size).flatten(-2))
+        background = paint(values, code).unflatten(-1, self.size)
         return image - resize(background, (image.shape[-2], image.shape[-1])), code
 
     def loss(self, colour: Tensor, at: Tensor, viewpoint: Tensor) -> Tensor:
         """Robust error (B, V) of every view's colours at some pixels, with the code fitted to the first view."""
         maps = self(viewpoint)
         values = read_maps(maps, at)
-        error = self.paint(values, self.fit(values[:, :1], colour[:, :1])) - colour
+        error = paint(values, fit_code(values[:, :1], colour[:, :1])) - colour
         # Where objects usually stand the data says little: smoothness fills those places in from around them.
         bends = sum(maps.diff(2, axis).abs().flatten(2).mean(2) for axis in (-1, -2) if maps.shape[axis] > 2)
-        return (error.square().sum(2) / TOLERANCE**2).log1p().mean(-1) + 10 * bends
+        return robust_error(error) + 10 * bends

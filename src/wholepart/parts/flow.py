@@ -31,9 +31,13 @@ class PlanarFlow(nn.Module):
         return torch.addmm(z, bend, u), (slope * (1 - bend.square())).log1p().sum(1)
 
 
-def flow_kl(base: Gaussian, start: Tensor, end: Tensor, log_determinant: Tensor) -> Tensor:
-    """An unbiased estimate of the KL to N(0, I) after a flow took `start`, a draw of `base`, to `end`.
+def draw_through(base: Gaussian, flow: PlanarFlow | None, *, draw: bool) -> tuple[Tensor, Tensor]:
+    """A draw (B, G), or without `draw` the image of the mean, and an unbiased estimate (B,) of its KL to N(0, I).
 
     The base's own KL is exact, so only what the flow changes is sampled.
     """
-    return base.kl() + 0.5 * (end.square() - start.square()).sum(-1) - log_determinant
+    start = base.sample() if draw else base.mean
+    if flow is None:
+        return start, base.kl()
+    end, log_determinant = flow(start)
+    return end, base.kl() + 0.5 * (end.square() - start.square()).sum(-1) - log_determinant

@@ -15,6 +15,10 @@ def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -
     return nn.Sequential(*[module for linear in linears for module in (activation(), linear)][1:])
 
 
+def mean_over_views(values: Tensor, valid: Tensor) -> Tensor:
+    return (values * valid).sum(1) / valid.sum(1).clamp(min=1)
+
+
 def read_maps(maps: Tensor, at: Tensor) -> Tensor:
     """Bilinear look-up in maps (..., C, H, W) at points (..., P, 2), as x and y in [-1, 1]. Gives (..., C, P)."""
     points = at.expand(*maps.shape[:-3], -1, -1).flatten(0, -3)[:, None]

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.parts.layers import mlp
-from wholepart.parts.pixels import lattice
+from wholepart.parts.pixels import lattice, salience
+from wholepart.parts.places import Places, extent, project
 
 HUES = 12
 SLACK = 0.03  # a landmark that misses by more than this was probably hidden, or was two objects
@@ -30,31 +31,12 @@ class Landmarks:
     """(B, V, J): near 1 for one compact blob, 0 for none."""
 
 
-def salience(residual: Tensor) -> Tensor:
-    """How clearly each pixel stands out from the background, in [0, 1]: (..., 3, H, W) to (..., 1, H, W)."""
-    return (residual.square().sum(-3, keepdim=True).sqrt() * 8 - 0.7).clamp(0, 1)
-
-
-def project(camera: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Image places (B, V, N, 2) and relative depths (B, V, N, 1) of points (B, N, 3) in cameras (B, V, 3, 4)."""
-    seen = points[:, None] @ camera[..., :3].mT + camera[:, :, None, :, 3]
-    depth = seen[..., 2:].clamp(min=0.2)
-    return seen[..., :2] / depth, depth
-
-
 class Lens(nn.Module):
-    """Maps a viewpoint vector to a 3x4 projection, and knows where in its world objects are found, and how large."""
+    """Maps a viewpoint vector to a 3x4 projection."""
 
-    extent: Tensor
-    anchors: Tensor
-    radius: Tensor
-
-    def __init__(self, viewpoint_size: int, image_size: tuple[int, int], anchors: int) -> None:
+    def __init__(self, viewpoint_size: int) -> None:
         super().__init__()
         self.linear, self.bend = mlp(viewpoint_size, 11, gain=0.5), mlp(viewpoint_size, 64, 64, 11, gain=0.1)
-        self.register_buffer("extent", torch.tensor(image_size[::-1]) / max(image_size), persistent=False)
-        self.register_buffer("anchors", torch.rand(anchors, 3) - 0.5)
-        self.register_buffer("radius", torch.tensor(0.15))
 
     def forward(self, viewpoint: Tensor, freedom: float = 1.0) -> Tensor:
         """Cameras (B, V, 3, 4) for standardised viewpoints (B, V, D). The world's origin has depth 1."""
@@ -73,7 +55,7 @@ class Lens(nn.Module):
         likeness = (angle.cos() * math.sqrt(2 / 3)).to(colour) @ (chroma / (strength + 1e-6))
         coloured = (20 * strength - 0.6).clamp(0, 1)
         member = torch.cat([((likeness - 0.88) * 25).clamp(0, 1) * coloured, 1 - coloured], 2)
-        at = lattice(size, image.device).at * self.extent
+        at = lattice(size, image.device).at * extent(size, image.device)
         moments = torch.cat([torch.ones_like(at[:, :1]), at, at.square().sum(1, keepdim=True)], 1)
         pixels, first, second = ((member * salience(residual).flatten(-2)) @ moments).split([1, 2, 1], -1)
         pixels, centre, second = pixels[..., 0], first / (pixels + 1e-6), (second / (pixels + 1e-6))[..., 0]
@@ -96,20 +78,15 @@ class Lens(nn.Module):
         return error + ((0.02 + freedom) * skew + 0.1 * drift).mean()
 
     @torch.no_grad()
-    def survey(self, marks: Landmarks, viewpoint: Tensor) -> None:
-        """Spreads the anchors over the places where landmarks were found, and measures their usual radius."""
+    def survey(self, marks: Landmarks, viewpoint: Tensor, places: Places) -> None:
+        """Spreads `places` over where landmarks were found, and measures their usual radius."""
         points, miss, depth = _triangulate(self(viewpoint), marks)
         trust = marks.weight / (1 + miss / SLACK**2)
-        drawn = torch.multinomial(trust.mean(1).flatten().square() + 1e-12, 32 * len(self.anchors), replacement=True)
-        radii = (trust * marks.radius * depth).sum(1) / (trust.sum(1) + 1e-6)
-        self.radius.copy_(radii.flatten()[drawn].median().clamp(0.05, 0.5))
-        cloud = points.flatten(0, 1)[drawn]
-        cloud = cloud + 0.25 * self.radius * torch.randn_like(cloud)
-        anchors = cloud[: len(self.anchors)]
-        for _ in range(15):  # k-means
-            member = nn.functional.one_hot(torch.cdist(cloud, anchors).argmin(1), len(anchors)).T.float()
-            anchors = (member @ cloud + anchors) / (member.sum(1, keepdim=True) + 1)
-        self.anchors.copy_(anchors)
+        radii = ((trust * marks.radius * depth).sum(1) / (trust.sum(1) + 1e-6)).flatten()
+        weight = trust.mean(1).flatten().square()
+        places.spread(
+            points.flatten(0, 1), weight, radii[torch.multinomial(weight + 1e-12, 1000, replacement=True)].median()
+        )
 
 
 def _triangulate(camera: Tensor, marks: Landmarks) -> tuple[Tensor, Tensor, Tensor]:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-FLOOR = 0.12  # how often a background pixel is drawn, relative to one on or beside an object
-
 
 @dataclass
 class Pixels:
@@ -34,11 +32,19 @@ def all_pixels(image: Tensor) -> Pixels:
     return Pixels(lattice(size, image.device).at, size, image.flatten(-2))
 
 
-def pixel_chances(busy: Tensor) -> Tensor:
-    """Probabilities (B, V, H * W) that favour the busy pixels (B, V, H, W) and their neighbours."""
-    wide = nn.functional.pad(busy, (2, 2, 2, 2))
-    wide = wide[..., :-4] | wide[..., 2:-2] | wide[..., 4:]
-    chance = (wide[..., :-4, :] | wide[..., 2:-2, :] | wide[..., 4:, :]).flatten(2) + FLOOR
+def salience(residual: Tensor) -> Tensor:
+    """How clearly each pixel stands out from the background, in [0, 1]: (..., 3, H, W) to (..., 1, H, W)."""
+    return (residual.square().sum(-3, keepdim=True).sqrt() * 8 - 0.7).clamp(0, 1)
+
+
+def pixel_chances(busy: Tensor, margin: int, floor: float) -> Tensor:
+    """Probabilities (B, V, H * W) that favour busy pixels (B, V, H, W), and those within `margin` of one.
+
+    Any other pixel is drawn about `floor` times as often.
+    """
+    (height, width), wide = busy.shape[-2:], nn.functional.pad(busy, (margin,) * 4)
+    wide = wide[..., :width] | wide[..., margin:-margin] | wide[..., -width:]
+    chance = (wide[..., :height, :] | wide[..., margin:-margin, :] | wide[..., -height:, :]).flatten(2) + floor
     return chance / chance.sum(-1, keepdim=True)
 
 

@@ -1,7 +1,7 @@
 """WeLIS's settings. The defaults are the ``fast`` preset."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from wholepart.errors import InputError
 from wholepart.models.config import Config, bounded
@@ -9,6 +9,8 @@ from wholepart.models.config import Config, bounded
 
 @dataclass(frozen=True)
 class WeLISConfig(Config):
+    adjustable: ClassVar = ("iterations", "temperature")
+
     networks: Literal["fast", "paper"] = "fast"
     """Which encoders, decoder and optimiser to use: the paper's Tables 3-7, or the ones that learn in minutes."""
     resolution: int = bounded(64, 8, 512)
@@ -41,7 +43,7 @@ class WeLISConfig(Config):
 
     geco: bool = True
     """Let GECO steer beta. Without it, beta stays fixed."""
-    geco_target: float = bounded(0.0005, 1e-6, 1)
+    geco_target: float = bounded(0.0004, 1e-6, 1)
     """GECO's bound on the negative log-likelihood, given as the mean squared error that it corresponds to."""
     beta: float = bounded(0.02, 1e-4, 100)
     """Weight of the KL terms: where GECO starts, or the fixed value."""
@@ -58,7 +60,7 @@ class WeLISConfig(Config):
     """Fit the Structured Prior in a second stage, or together with the rest."""
     prior_share: float = bounded(0.15, 0.01, 0.9)
     """The second stage's part of the budget."""
-    prior_components: int = bounded(16, 1, 256)
+    prior_components: int = bounded(40, 1, 256)
     """Gaussians in the prior's mixture for each slot."""
     temperature: float = bounded(0.5, 0, 2)
     """Scales the noise of a slot drawn from the prior, when inventing scenes."""

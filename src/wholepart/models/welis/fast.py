@@ -13,14 +13,16 @@ from torch import Tensor, nn
 from wholepart.models.base import Terms
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.fast_decoder import PatchDecoder
-from wholepart.models.welis.fast_encoders import CELL, CONTEXT, MapEncoder, PeakEncoder
+from wholepart.models.welis.fast_sequence import PeakSequence
 from wholepart.models.welis.networks import Decode, Networks, Observation
 from wholepart.parts.backdrop import CODE_SIZE, Backdrop
 from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import fit_inside, mlp, read_maps, resize
 from wholepart.parts.lens import Landmarks, Lens
+from wholepart.parts.map_encoder import CONTEXT, MapEncoder
 from wholepart.parts.mixture import Layers
 from wholepart.parts.pixels import Pixels, some_pixels
+from wholepart.parts.places import CELL, Places, extent
 
 
 class FastNetworks(Networks):
@@ -31,8 +33,9 @@ class FastNetworks(Networks):
         super().__init__()
         self.size, z = size, config.latent
         self.backdrop = Backdrop(viewpoint_size, size)
-        self.lens = Lens(viewpoint_size, size, (config.global_latent - CODE_SIZE) // CELL)
-        self.encoder, self.sequence, self.patches = MapEncoder(), PeakEncoder(config.slots, z), PatchDecoder(z)
+        self.backdrop_log_variance = nn.Parameter(torch.full((CODE_SIZE,), -6.0))
+        self.lens, self.places = Lens(viewpoint_size), Places((config.global_latent - CODE_SIZE) // CELL)
+        self.encoder, self.sequence, self.patches = MapEncoder(), PeakSequence(config.slots, z), PatchDecoder(z)
         self.evidence, self.memory = mlp(4 * z + CONTEXT, 128, 64), nn.LSTMCell(64, 64)
         self.update = mlp(64, 4 * z, gain=0.1)
         self.register_buffer("viewpoint_mean", torch.zeros(viewpoint_size))
@@ -43,10 +46,13 @@ class FastNetworks(Networks):
         return replace(seen, residual=residual, backdrop=code)
 
     def experts(self, seen: Observation) -> Gaussian:
-        return self.encoder(seen, self.lens(self._standard(seen.viewpoint)).detach(), self.lens)
+        assert seen.backdrop is not None
+        cells = self.encoder(seen.image, seen.residual, self.lens(self._standard(seen.viewpoint)).detach(), self.places)
+        log_variance = torch.cat([self.backdrop_log_variance.expand_as(seen.backdrop), cells.log_variance], -1)
+        return Gaussian(torch.cat([seen.backdrop, cells.mean], -1), log_variance)
 
     def first_slots(self, whole: Tensor) -> tuple[Tensor, Tensor]:
-        return self.sequence(whole, self.lens)
+        return self.sequence(whole, self.places)
 
     def refine(self, slots: Tensor, gradient: Tensor, context: Tensor, state: Any) -> tuple[Tensor, Any]:
         gradient = (gradient / 30).asinh()  # keeps the size of the gradient, which says how far the optimum is
@@ -57,11 +63,11 @@ class FastNetworks(Networks):
     def decoder(self, viewpoint: Tensor, pixels: Pixels) -> Decode:
         viewpoint = self._standard(viewpoint)
         camera, values = self.lens(viewpoint), read_maps(self.backdrop(viewpoint), pixels.at)
-        at = (pixels.at * self.lens.extent).expand(*viewpoint.shape[:2], -1, -1)
+        at = (pixels.at * extent(self.size, viewpoint.device)).expand(*viewpoint.shape[:2], -1, -1)
 
         def decode(z: Tensor) -> Layers:
             background = self.backdrop.paint(values, z[:, :1, :CODE_SIZE])
-            return self.patches(z[:, 1:], background, camera, at, self.lens.radius)
+            return self.patches(z[:, 1:], background, camera, at, self.places.radius)
 
         return decode
 
@@ -85,7 +91,7 @@ class FastNetworks(Networks):
 
     def survey(self, seen: Observation) -> None:
         """Chooses the places that the global latent describes."""
-        self.lens.survey(self._landmarks(seen), self._standard(seen.viewpoint))
+        self.lens.survey(self._landmarks(seen), self._standard(seen.viewpoint), self.places)
 
     def _landmarks(self, seen: Observation) -> Landmarks:
         image = resize(seen.image, fit_inside(self.size, 32))

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.parts.layers import mlp, read_maps
-from wholepart.parts.lens import project
 from wholepart.parts.mixture import Layers
+from wholepart.parts.places import project
 
 # What an object's latent starts out meaning. The rest is free, and the network may reinterpret all but the position.
 POSITION = slice(0, 3)  # in usual object radii

@@ -14,17 +14,16 @@ from wholepart.models.base import Model, Stage
 from wholepart.models.rig import Rig
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.fast import FastNetworks
-from wholepart.models.welis.networks import Networks, Observation, mean_over_views
+from wholepart.models.welis.networks import Networks, Observation
 from wholepart.models.welis.objectives import stages
 from wholepart.models.welis.paper import PaperNetworks
 from wholepart.models.welis.prior import StructuredPrior
 from wholepart.models.welis.scene import SlotScene
-from wholepart.parts.flow import PlanarFlow, flow_kl
+from wholepart.parts.flow import PlanarFlow, draw_through
 from wholepart.parts.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
-from wholepart.parts.layers import fit_inside, resize
-from wholepart.parts.lens import salience
+from wholepart.parts.layers import fit_inside, mean_over_views, resize
 from wholepart.parts.mixture import Layers
-from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
+from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, salience, some_pixels
 from wholepart.parts.randomness import seeded
 from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
@@ -93,8 +92,7 @@ class WeLIS(Model):
         """Equations 3 to 6. Without `draw`, every latent takes its mean. Gradients are kept if they are enabled."""
         join = product_of_experts if self.config.experts == "product" else mean_of_experts
         base = join(self.networks.experts(seen), seen.valid)
-        start = base.sample() if draw else base.mean
-        whole, log_determinant = (start, torch.zeros_like(start[:, 0])) if self.flow is None else self.flow(start)
+        whole, whole_kl = draw_through(base, self.flow, draw=draw)
 
         first, context = self.networks.first_slots(whole)
         if context is None:
@@ -110,7 +108,7 @@ class WeLIS(Model):
                 (gradient,) = torch.autograd.grad(nll, probe, retain_graph=learning)
             change, state = self.networks.refine(slots, gradient, context, state)
             slots = slots + change
-        return Posterior(whole, flow_kl(base, start, whole, log_determinant), first, Gaussian.of(slots), costs)
+        return Posterior(whole, whole_kl, first, Gaussian.of(slots), costs)
 
     def slot_prior(self, first: Tensor) -> GaussianMixture:
         """p(z | z^g), given the first slots. Without a Structured Prior it is the Sequential Encoder's own Gaussian."""
@@ -129,7 +127,9 @@ class WeLIS(Model):
         if not self.config.pixels or seen.residual is None:
             return all_pixels(seen.image)
         count = self.config.pixels * (1 if training else INFERENCE_PIXELS)
-        return some_pixels(seen.image, pixel_chances(salience(seen.residual)[:, :, 0] > 0.5), count, random=training)
+        return some_pixels(
+            seen.image, pixel_chances(salience(seen.residual)[:, :, 0] > 0.5, 2, 0.12), count, random=training
+        )
 
     def _infer(self, views: Views, *, draw: bool) -> SlotScene:
         seen = self.observe(views)

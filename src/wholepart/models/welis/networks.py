@@ -34,10 +34,6 @@ class Observation:
         return Observation(*(None if part is None else part[:, which] for part in vars(self).values()))  # type: ignore[arg-type]
 
 
-def mean_over_views(values: Tensor, valid: Tensor) -> Tensor:
-    return (values * valid).sum(1) / valid.sum(1).clamp(min=1)
-
-
 class Networks(nn.Module, ABC):
     def explain(self, seen: Observation) -> Observation:
         """Adds what can be said about the background before any object is known."""

@@ -9,8 +9,9 @@ from torch import Tensor
 from wholepart.models.base import Constraint, Stage, Terms
 from wholepart.models.welis.fast import FastNetworks
 from wholepart.models.welis.fast_decoder import presence_logit
-from wholepart.models.welis.networks import Observation, mean_over_views
+from wholepart.models.welis.networks import Observation
 from wholepart.parts.gaussian import Gaussian
+from wholepart.parts.layers import mean_over_views
 from wholepart.parts.mixture import log_normaliser
 from wholepart.views import Views
 
@@ -45,9 +46,9 @@ def stages(model: "WeLIS") -> list[Stage]:
     ]
     if model.prior is not None and separate:
         objective = partial(prior_objective, model)
-        measure = partial(_measure_slots, model) if config.networks == "fast" else None
+        measure, views = (partial(_measure_slots, model), 3) if config.networks == "fast" else (None, config.max_observed)
         plan.append(
-            main("prior", [model.prior], objective, views=config.max_observed, share=config.prior_share, begin=measure)
+            main("prior", [model.prior], objective, views=views, share=config.prior_share, begin=measure)
         )
     return _preparation(model, networks) + plan if isinstance(networks, FastNetworks) else plan
 
@@ -98,12 +99,13 @@ def prior_objective(model: "WeLIS", views: Views, step: int, progress: float) ->
     """The second stage: the KL from the refined slots to the Structured Prior, all else frozen."""
     networks = model.networks
     with torch.no_grad():
-        seen = model.observe(views.select(range(_draw_observed(model, views))))
+        # The fast preset learns from well-observed scenes only: slots that hedge their bets would be invented too.
+        observed = views.num_views if isinstance(networks, FastNetworks) else _draw_observed(model, views)
+        seen = model.observe(views.select(range(observed)))
         posterior = model.posterior(seen, model.pixels(seen, training=True), draw=True)
         first, slots = posterior.first, posterior.slots
         if isinstance(networks, FastNetworks):
-            # Inferred maps are smooth and N(0, I) is not, so the prior also learns from noise with the same peaks.
-            noise = networks.sequence.noise_like(posterior.whole.repeat(NOISE_DRAWS, 1), networks.lens)
+            noise = networks.sequence.noise_like(posterior.whole.repeat(NOISE_DRAWS, 1), networks.places)
             first = torch.cat([first, networks.first_slots(noise)[0]])
             slots = Gaussian.of(slots.parameters.repeat(1 + NOISE_DRAWS, 1, 1))
     kl = model.slot_prior(first).kl_from(slots).sum(1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.models.welis.config import WeLISConfig
+from wholepart.models.welis.fast_decoder import POSITION
 from wholepart.parts.gaussian import Gaussian, GaussianMixture
 from wholepart.parts.layers import mlp
 
@@ -11,7 +12,7 @@ from wholepart.parts.layers import mlp
 class StructuredPrior(nn.Module):
     """Table 6, or one of the two MLPs of Table 8. With the fast networks it is narrower and predicts a correction."""
 
-    centre: Tensor
+    placed: Tensor
     scale: Tensor
 
     def __init__(self, config: WeLISConfig) -> None:
@@ -35,27 +36,24 @@ class StructuredPrior(nn.Module):
             self.body = nn.Sequential(nn.Flatten(), joint, nn.Unflatten(1, (slots, width)))
         self.head = mlp(width, self.components * 2 * z, gain=1.0 if paper else 0.3)
         self.choice = nn.Linear(width, self.components) if self.components > 1 else None
-        self.skip = None
-        if not paper:  # an object's position starts as the first slot's, and the rest as anything
-            placed = (torch.arange(slots)[:, None, None] > 0) & (torch.arange(z) < 3)
-            self.skip = nn.Parameter(placed.float())
-            self.modes = nn.Parameter(0.5 * torch.randn(self.components, z) * (torch.arange(z) >= 3))
-        self.register_buffer("centre", torch.zeros(slots, 1, z))
-        self.register_buffer("scale", torch.ones(slots, 1, z))
+        self.modes = None if paper else nn.Parameter(0.5 * torch.randn(slots, self.components, z))
+        placed = (torch.arange(slots)[:, None, None] > 0) & (torch.arange(z) < POSITION.stop)
+        self.register_buffer("placed", placed, persistent=False)
+        self.register_buffer("scale", torch.ones(slots, 1, z), persistent=not paper)
 
     def measure(self, slots: Tensor) -> None:
-        """Starts the predictions at the mean and spread of some refined slots (B, K, Z)."""
-        self.centre.copy_(slots.mean(0)[:, None])
-        self.scale.copy_(slots.std(0, correction=0)[:, None].clamp(min=1e-3))
+        """Starts the mixture's components at some refined slots (B, K, Z), and takes their spread as its unit."""
+        if self.modes is not None:
+            self.modes.copy_(slots[torch.arange(self.components) % len(slots)].transpose(0, 1))
+            self.scale.copy_(slots.std(0, correction=0)[:, None].clamp(min=1e-3))
 
     def forward(self, first_slots: Tensor) -> GaussianMixture:
         """The distribution of each slot (B, K, Z), given the first slots' parameters (B, K, 2Z)."""
         hidden = self.body(self.embed(first_slots) + self.position)
         mean, log_variance = self.head(hidden).unflatten(-1, (self.components, -1)).chunk(2, -1)
-        if self.skip is not None:
-            mean = (mean + self.modes) * self.scale + self.centre.lerp(
-                Gaussian.of(first_slots).mean[:, :, None], self.skip
-            )
-            log_variance = 8 * (log_variance / 4).tanh() - 1 + 2 * self.scale.log()
+        if self.modes is not None:  # an object stays about where its first slot is, and may look like anything
+            start = torch.where(self.placed, Gaussian.of(first_slots).mean[:, :, None], self.modes)
+            mean = start + 0.5 * self.scale * mean
+            log_variance = 4 * (log_variance / 4).tanh() - 2 + 2 * self.scale.log()
         logits = torch.zeros_like(mean[..., 0]) if self.choice is None else self.choice(hidden)
         return GaussianMixture(logits, Gaussian(mean, log_variance))

@@ -1,0 +1,215 @@
+"""welis3d's inference and generation."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wholepart.cameras import Cameras
+from wholepart.errors import InputError, SlotsFullWarning
+from wholepart.models.base import Model, Stage
+from wholepart.models.frame import NO_CAMERAS, Frame
+from wholepart.models.rig import Rig
+from wholepart.models.welis3d.background import CODE_SIZE, Background
+from wholepart.models.welis3d.config import WeLIS3DConfig
+from wholepart.models.welis3d.encoder import LightFinder, Observation, PartEncoder
+from wholepart.models.welis3d.grouping import Grouping
+from wholepart.models.welis3d.objectives import stages
+from wholepart.models.welis3d.prior import ScenePrior
+from wholepart.models.welis3d.refiner import Estimate, Refiner
+from wholepart.models.welis3d.renderer import Canvas, Drawing, Renderer
+from wholepart.models.welis3d.scene import Scene3D
+from wholepart.models.welis3d.shapes import POSITION, ShapeDecoder
+from wholepart.parts.backdrop import paint
+from wholepart.parts.flow import PlanarFlow, draw_through
+from wholepart.parts.gaussian import Gaussian, product_of_experts
+from wholepart.parts.layers import fit_inside, mean_over_views, resize
+from wholepart.parts.map_encoder import MapEncoder, PeakReader
+from wholepart.parts.mixture import log_normaliser
+from wholepart.parts.pixels import Pixels, all_pixels, pixel_chances, some_pixels
+from wholepart.parts.places import CELL, Places, extent
+from wholepart.views import Views
+
+THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
+
+
+@dataclass
+class Posterior:
+    whole: Tensor
+    """(B, G): the global latent."""
+    whole_kl: Tensor
+    first: Estimate
+    """Before refinement."""
+    last: Estimate
+    log_variance: Tensor
+    """(B, K, Z): of the parts' latents."""
+    first_cost: Tensor | None
+    """(B,): the cost of `first` in the observed views, if it was refined."""
+
+
+class WeLIS3D(Model):
+    name = "welis3d"
+    config: WeLIS3DConfig
+
+    def __init__(self, config: WeLIS3DConfig, rig: Rig) -> None:
+        super().__init__(config, rig)
+        if rig.frame is None:
+            raise InputError(NO_CAMERAS)
+        self.frame, self.trained_iterations = Frame(**rig.frame), config.iterations
+        self.background, self.places = Background(), Places(config.places)
+        self.experts, self.peaks = MapEncoder(), PeakReader()
+        self.flow = PlanarFlow(config.places * CELL, config.flows) if config.flows else None
+        self.encoder, self.light_finder = PartEncoder(config.latent), LightFinder()
+        self.refiner = Refiner(config.latent) if config.iterations else None
+        self.shapes, self.renderer = (
+            ShapeDecoder(config.latent, config.gaussians),
+            Renderer(2 * THICKNESS / config.resolution),
+        )
+        self.grouping, self.prior = Grouping(), ScenePrior(config.slots, config.latent, CODE_SIZE + 2, config.places)
+
+    def stages(self) -> list[Stage]:
+        return stages(self)
+
+    def images(self, views: Views) -> tuple[Tensor, Tensor]:
+        """A batch's images (B, V, 3, H, W) at the model's resolution, and its cameras' projections."""
+        camera = self.frame.projections(views.cameras)
+        return resize(views.image.movedim(-1, 2), fit_inside(views.size, self.config.resolution)).contiguous(), camera
+
+    @torch.no_grad()
+    def observe(self, views: Views, observed: int | None = None) -> tuple[Observation, Tensor]:
+        """A batch of views with their backgrounds, and the code of those, which only the first `observed` decide."""
+        image, camera = self.images(views)
+        size = image.shape[-2], image.shape[-1]
+        values = self.background.images(camera, size)
+        code = self.background.fit(values[:, :observed], image[:, :observed], views.valid[:, :observed])
+        background = paint(values.flatten(-2), code[:, None]).clamp(0, 1).unflatten(-1, size)
+        return Observation.of(image, camera, views.valid, background), code
+
+    def pixels(self, seen: Observation, *, random: bool | None) -> tuple[Canvas, Pixels]:
+        """Pixels to score: a random sample, a sample that is always the same, or with None all of them."""
+        both = torch.cat([seen.image, seen.background], 2)
+        if random is None:
+            pixels = all_pixels(both)
+        else:
+            pixels = some_pixels(
+                both, pixel_chances(seen.stands_out[:, :, 0] > 0.3, 1, 0.04), self.config.pixels, random=random
+            )
+        assert pixels.colour is not None
+        pixels.colour, background = pixels.colour.chunk(2, 2)
+        return Canvas.of(seen.camera, pixels.at * extent(seen.image.shape[-2:], self.device), background), pixels
+
+    def cost(self, drawing: Drawing, pixels: Pixels) -> Tensor:
+        """The negative log-likelihood (B, V) of each view, less that of a perfect one."""
+        assert pixels.colour is not None
+        error = drawing.image - pixels.colour
+        return (pixels.area * (error * error).sum(2)).sum(-1) / (2 * self.config.sigma**2)
+
+    def posterior(self, seen: Observation, *, draw: bool, random_pixels: bool = False) -> Posterior:
+        """Without `draw`, the global latent takes its mean. Gradients are kept if they are enabled."""
+        experts = self.experts(seen.image, seen.image - seen.background, seen.camera, self.places)
+        whole, whole_kl = draw_through(product_of_experts(experts, seen.valid), self.flow, draw=draw)
+        peaks, radius = self.peaks(whole, self.places, self.config.slots), self.places.radius
+        latent, log_variance, logit, hidden = self.encoder(seen, peaks, radius)
+        light = self.light_finder(seen, radius * latent[..., POSITION], logit.sigmoid(), self.renderer)
+        now = first = Estimate(latent, latent.new_zeros(()), logit, light)
+        first_cost = None
+        if self.refiner is not None and self.config.iterations:
+            canvas, pixels = self.pixels(seen, random=random_pixels)
+            state, views = self.refiner.begin(hidden), seen.valid.sum(1)
+            for i in range(self.config.iterations):
+                gradient, cost = self._gradient(
+                    now, canvas, pixels, seen.valid, keep=i == 0 and torch.is_grad_enabled()
+                )
+                first_cost = cost if i == 0 else first_cost
+                if i < self.trained_iterations:
+                    before = state
+                    now, state = self.refiner(now, gradient, before, views, 1.0)
+                else:  # the last trained step again, more and more gently
+                    now, _ = self.refiner(now, gradient, before, views, 0.6 * 0.9 ** (i - self.trained_iterations))
+        return Posterior(whole, whole_kl, first, now, log_variance, first_cost)
+
+    def _gradient(
+        self, now: Estimate, canvas: Canvas, pixels: Pixels, valid: Tensor, *, keep: bool
+    ) -> tuple[Estimate, Tensor]:
+        """The gradient of the cost, and the cost. With `keep`, it can be trained on without drawing backwards again."""
+        with torch.enable_grad():
+            inputs = [now.latent, now.logit.sigmoid(), now.light]
+            latent, presence, light = (tensor.detach().requires_grad_() for tensor in inputs)
+            traits = self.shapes.traits(latent) + now.detail.detach()
+            drawing = self.renderer(self.shapes(latent, traits, presence, self.places.radius), light, canvas)
+            cost = mean_over_views(self.cost(drawing, pixels), valid)
+            slopes = torch.autograd.grad(cost.sum(), [latent, presence, light, traits])
+        cost = cost.detach()
+        if keep:
+            inputs.append(self.shapes.traits(now.latent.detach()))
+            for tensor, slope in zip(inputs, slopes, strict=True):
+                cost = cost + ((tensor - tensor.detach()) * slope).flatten(1).sum(1)
+        return Estimate(slopes[0], slopes[3], slopes[1], slopes[2]), cost
+
+    def _infer(self, views: Views, *, draw: bool) -> Scene3D:
+        seen, code = self.observe(views)
+        self.frame.check_in_view(seen.camera, seen.valid)
+        posterior = self.posterior(seen, draw=draw)
+        last, presence = posterior.last, posterior.last.logit.sigmoid()
+        if draw:
+            last.latent, presence = Gaussian(last.latent, posterior.log_variance).sample(), presence.bernoulli()
+        scene = self._scene(
+            last.latent, last.detail, presence, torch.cat([code, last.light], 1), posterior.whole, views.cameras
+        )
+        if not draw and scene.full.any():
+            message = (
+                f"all {self.config.slots} slots are in use in a scene, so objects may be missing; infer with more slots"
+            )
+            warnings.warn(message, SlotsFullWarning, stacklevel=3)
+        return scene
+
+    def _sample(self, count: int) -> Scene3D:
+        whole = torch.randn(count, self.config.places * CELL, device=self.device)
+        counts = self.prior.sample_count(count)
+        latent, setting = self.prior.sample(counts, whole[:, ::CELL], self.places, self.config.temperature)
+        presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
+        cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
+        return self._scene(latent, latent.new_zeros(()), presence, setting, whole, cameras)
+
+    def _elbo(self, views: Views) -> Tensor:
+        """Of the generative model, whose parts are what their codes say: refinement's detail is left out."""
+        seen, code = self.observe(views)
+        posterior = self.posterior(seen, draw=True)
+        last, present = posterior.last, posterior.last.logit > 0
+        parts, setting = Gaussian(last.latent, posterior.log_variance), self.setting_posterior(code, last.light)
+        latent, (code, light) = parts.sample(), (drawn := setting.sample()).split([CODE_SIZE, 2], 1)
+        size = seen.image.shape[-2], seen.image.shape[-1]
+        seen.background = (
+            paint(self.background.images(seen.camera, size).flatten(-2), code[:, None]).clamp(0, 1).unflatten(-1, size)
+        )
+        canvas, pixels = self.pixels(seen, random=None)
+        drawing = self.renderer(
+            self.shapes(latent, self.shapes.traits(latent), present.float(), self.places.radius), light, canvas
+        )
+        nll = self.cost(drawing, pixels) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
+        order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
+        log_prior = self.prior.log_prob(
+            latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::CELL], self.places
+        )
+        entropy = (parts.entropy() * present).sum(1) + setting.entropy()
+        return log_prior + entropy - (nll * seen.valid).sum(1) - posterior.whole_kl
+
+    @staticmethod
+    def setting_posterior(code: Tensor, light: Tensor) -> Gaussian:
+        """The background's code and the light are fitted as points; their posterior is a narrow Gaussian there."""
+        mean = torch.cat([code, light], 1)
+        return Gaussian(mean, torch.full_like(mean, -9.0))
+
+    def _scene(
+        self, latent: Tensor, detail: Tensor, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
+    ) -> Scene3D:
+        """Joins the parts into objects, and numbers those that exist first."""
+        parts = self.shapes(latent, self.shapes.traits(latent) + detail, (presence > 0.5).float(), self.places.radius)
+        leader = self.grouping(parts)
+        leads = leader == torch.arange(leader.shape[1], device=self.device)
+        presence = torch.zeros_like(presence).scatter_reduce(1, leader, presence, "amax")
+        order = (leads & (presence > 0.5)).byte().argsort(dim=1, descending=True, stable=True)
+        code, light = setting.split([CODE_SIZE, 2], 1)
+        rows = presence.gather(1, order), latent.take_along_dim(order[..., None], 1)
+        return Scene3D(*rows, whole, cameras, parts, order.argsort(1).gather(1, leader), code, light, self)

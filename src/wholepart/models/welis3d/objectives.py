@@ -1,0 +1,150 @@
+"""How welis3d is trained: first the background, then the objects, then the prior that invents scenes."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from wholepart.models.base import Stage, Terms
+from wholepart.models.welis3d.shapes import POSE, Parts
+from wholepart.models.welis3d.survey import hulls
+from wholepart.parts.gaussian import Gaussian
+from wholepart.parts.layers import mean_over_views
+from wholepart.parts.pixels import some_pixels
+from wholepart.parts.places import CELL, noise_with_peaks
+from wholepart.parts.stick_breaking import unordered_presence_kl
+from wholepart.views import Views
+
+if TYPE_CHECKING:
+    from wholepart.models.welis3d.model import WeLIS3D
+
+RAMP = 400  # steps over which the priors come into force
+ORDERS = 4  # random orders in which the prior is shown each scene's parts
+PRIOR_VIEWS = 4
+
+
+def stages(model: "WeLIS3D") -> list[Stage]:
+    config = model.config
+    learners = [module for module in model.children() if module not in (model.background, model.prior)]
+    return [
+        Stage(
+            "background",
+            [model.background],
+            partial(background_objective, model),
+            batch=8,
+            views=5,
+            share=0.08,
+            lr=1e-2,
+            max_steps=700,
+        ),
+        Stage(
+            "scenes",
+            learners,
+            partial(scene_objective, model),
+            batch=config.batch,
+            views=config.max_observed + config.queries,
+            share=1 - config.prior_share,
+            lr=config.lr,
+            beta=config.beta,
+            begin=partial(_survey, model),
+        ),
+        Stage(
+            "prior",
+            [model.prior],
+            partial(prior_objective, model),
+            batch=config.batch,
+            views=PRIOR_VIEWS,
+            share=config.prior_share,
+            lr=2 * config.lr,
+            begin=partial(_measure, model),
+        ),
+    ]
+
+
+def background_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
+    image, camera = model.images(views)
+    model.frame.check_in_view(camera, views.valid)
+    size = image.shape[-2], image.shape[-1]
+    pixels = some_pixels(image, torch.ones_like(image[:, :, 0]).flatten(2) / (size[0] * size[1]), 384, random=True)
+    assert pixels.colour is not None
+    fitted = min(1 + step % 3, int(views.valid.sum(1).min()))
+    return Terms(model.background.loss(camera, pixels.at, pixels.colour, size, fitted)[views.valid].mean())
+
+
+def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
+    """The likelihood of unobserved views after refinement, that of the observed ones before it, and the priors."""
+    config, ramp = model.config, min(1.0, step / RAMP)
+    available = int(views.valid.sum(1).min())
+    observed = int(torch.randint(1, min(config.max_observed, max(1, available - 1)) + 1, ()))
+    used = min(views.num_views, observed + config.queries)
+    every, _ = model.observe(views.select(range(used)), observed)
+    seen, scored = every.views(slice(observed)), every.views(slice(max(0, used - config.queries), None))
+    posterior = model.posterior(seen, draw=True, random_pixels=True)
+
+    last = posterior.last
+    latent = Gaussian(last.latent, posterior.log_variance).sample()
+    presence = ((last.logit + torch.rand_like(last.logit).logit(1e-4)) / (1 - 0.5 * ramp)).sigmoid()  # Concrete
+    parts = model.shapes(latent, model.shapes.traits(latent) + last.detail, presence, model.places.radius)
+    canvas, pixels = model.pixels(scored, random=True)
+    drawing = model.renderer(parts, last.light, canvas)
+    cost = mean_over_views(model.cost(drawing, pixels), scored.valid)
+    haze = mean_over_views((pixels.area * (drawing.alpha * (1 - drawing.alpha)).sum(2)).sum(-1), scored.valid)
+
+    code = Gaussian(last.latent[..., POSE:], posterior.log_variance[..., POSE:]).kl() - 0.5 * posterior.log_variance[
+        ..., :POSE
+    ].sum(-1)
+    priors = config.code_beta * (code * (last.logit.detach().sigmoid() + 0.05)).sum(1) + config.crispness * haze
+    loss, notes = cost, {"parts": last.logit.sigmoid().sum(1).mean()}
+    estimates = [(last, 1.0)]
+    if posterior.first_cost is not None:
+        loss, estimates = loss + 0.3 * posterior.first_cost, [(last, 1.0), (posterior.first, 0.3)]
+        notes["first_error"] = posterior.first_cost.mean() * 2 * config.sigma**2 / seen.image[0, 0].numel()
+    for estimate, weight in estimates:
+        priors = priors + weight * (
+            unordered_presence_kl(estimate.logit, config.alpha) + 0.01 * estimate.logit.square().sum(1)
+        )
+    error = cost.mean() * 2 * config.sigma**2 / seen.image[0, 0].numel()
+    return Terms((loss + ramp * priors).mean(), posterior.whole_kl.mean(), error, notes)
+
+
+def prior_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
+    """The likelihood of inferred scenes under the Structured Prior, all else frozen."""
+    latent, count, setting, heat = _examples(model, views, ORDERS)[:4]
+    return Terms(-model.prior.log_prob(latent, count, setting, heat, model.places).mean())
+
+
+@torch.no_grad()
+def _examples(model: "WeLIS3D", views: Views, orders: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Parts]:
+    """What `ScenePrior.log_prob` takes, for each scene in several orders; and the scenes' parts."""
+    seen, code = model.observe(views)
+    posterior, places = model.posterior(seen, draw=False), model.places
+    last = posterior.last
+    parts = model.shapes(
+        last.latent, model.shapes.traits(last.latent) + last.detail, last.logit.sigmoid(), places.radius
+    )
+    latent = Gaussian(last.latent, posterior.log_variance).sample().repeat(orders, 1, 1)
+    present = (last.logit > 0).repeat(orders, 1)
+    order = (present + torch.rand(present.shape, device=present.device)).argsort(1, descending=True)
+    latent, count = latent.take_along_dim(order[..., None], 1), present.sum(1)
+    # Heat from N(0, I) that peaks at the parts. The places past a scene's count are taken by chance.
+    peak = (latent[:, :, None, :3] * places.radius - places.anchors).norm(dim=-1).argmin(-1)
+    peak = torch.where(present.gather(1, order), peak, torch.randint_like(peak, len(places.anchors)))
+    heat = noise_with_peaks(peak, len(places.anchors))[:, ::CELL]
+    return latent, count, model.setting_posterior(code, last.light).sample().repeat(orders, 1), heat, parts
+
+
+def _survey(model: "WeLIS3D", views: Views) -> None:
+    points, weight, radius = hulls(model.observe(views[:96])[0], model.config.slots)
+    model.places.spread(points, weight, radius)
+    heights = points[torch.multinomial(weight, 1000, replacement=True), 2]
+    model.renderer.floor.copy_(heights.quantile(0.02))
+
+
+def _measure(model: "WeLIS3D", views: Views) -> None:
+    batches = [_examples(model, views[start : start + 32], 1) for start in range(0, len(views), 32)]
+    latent, count, setting = (torch.cat([batch[i] for batch in batches]) for i in (0, 1, 2))  # type: ignore[misc]
+    model.prior.measure(latent, count, setting, model.places)
+    model.grouping.measure(
+        Parts(*map(torch.cat, zip(*(vars(batch[4]).values() for batch in batches), strict=True))), model.places.radius
+    )

@@ -1,0 +1,120 @@
+"""The Structured Prior: the number of parts, the scene's background and light, then each part given the earlier ones."""
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical
+
+from wholepart.models.welis3d.shapes import POSE, POSITION, TINT
+from wholepart.parts.gaussian import Gaussian, GaussianMixture
+from wholepart.parts.layers import mlp
+from wholepart.parts.places import Places
+
+WIDTH, COMPONENTS, RINGS = 64, 16, 24
+
+
+class MixtureHead(nn.Module):
+    """A mixture of Gaussians over some numbers, which starts as their spread in the data."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, given: int, size: int) -> None:
+        super().__init__()
+        self.net = mlp(given, 96, COMPONENTS * (2 * size + 1), gain=0.2)
+        self.modes = nn.Parameter(0.5 * torch.randn(COMPONENTS, size))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def measure(self, values: Tensor) -> None:
+        if len(values):
+            self.centre.copy_(values.mean(0))
+            self.scale.copy_(values.std(0, correction=0).clamp(min=0.01))
+            self.modes.copy_(0.8 * self.standard(values[torch.randint(len(values), (COMPONENTS,))]))
+
+    def standard(self, values: Tensor) -> Tensor:
+        return (values - self.centre) / self.scale
+
+    def forward(self, given: Tensor) -> GaussianMixture:
+        out = self.net(given).unflatten(-1, (COMPONENTS, -1))
+        mean, log_variance = out[..., 1:].chunk(2, -1)
+        log_variance = 6 * (log_variance / 3).tanh() - 1 + 2 * self.scale.log()
+        return GaussianMixture(out[..., 0], Gaussian((mean + self.modes) * self.scale + self.centre, log_variance))
+
+
+class ScenePrior(nn.Module):
+    """A part picks one of the `Places`, drawn to the global latent's heat and kept off the earlier parts; then its
+    exact position and size, its tint and its code, each from a mixture that knows what came before."""
+
+    def __init__(self, slots: int, latent: int, setting: int, places: int) -> None:
+        super().__init__()
+        self.count, self.setting = nn.Parameter(torch.zeros(slots + 1)), MixtureHead(1, setting)
+        self.opening, self.embed = nn.Linear(setting + 1, WIDTH), nn.Linear(POSE + latent, WIDTH)
+        self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
+        self.where = mlp(WIDTH, 16, places, gain=0.1)
+        self.heat, self.repulsion = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.zeros(RINGS))
+        self.sizes = [TINT.start, 3, latent]
+        self.heads = nn.ModuleList(
+            MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)
+        )
+
+    def measure(self, latent: Tensor, count: Tensor, setting: Tensor, places: Places) -> None:
+        """Starts from the data's own frequencies. Takes what `log_prob` takes, for a large batch."""
+        self.count.copy_((count.bincount(minlength=len(self.count)) + 0.01).log())
+        self.setting.measure(setting)
+        present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
+        for head, values in zip(self.heads, self._split(latent, places)[1], strict=True):
+            head.measure(values[present])  # type: ignore[operator]
+
+    def log_prob(self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places) -> Tensor:
+        """Of the first `count` (B,) of the parts (B, K, Z), and of the background and light (B, C), given heat (B, N)."""
+        hidden, logits = self._next(latent[:, :-1], count, setting, heat, places)
+        place, groups = self._split(latent, places)
+        each = logits.log_softmax(-1).gather(-1, place[..., None])[..., 0]
+        given = torch.cat([hidden, places.anchors[place] * 2], -1)
+        for head, values in zip(self.heads, groups, strict=True):
+            each = each + head(given).log_prob(values)
+            given = torch.cat([given, head.standard(values)], -1)  # type: ignore[operator]
+        present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
+        whole = self.count.log_softmax(0)[count.clamp(max=len(self.count) - 1)]
+        return whole + self.setting(torch.ones_like(setting[:, :1])).log_prob(setting) + (each * present).sum(1)
+
+    def sample_count(self, scenes: int) -> Tensor:
+        return Categorical(logits=self.count).sample((scenes,))
+
+    def sample(self, count: Tensor, heat: Tensor, places: Places, temperature: float) -> tuple[Tensor, Tensor]:
+        """Parts (B, K, Z), of which the first `count` (B,) exist, and the background and light (B, C)."""
+        setting = self.setting(torch.ones_like(heat[:, :1])).sample(temperature)
+        latent = heat.new_zeros(len(heat), 0, sum(self.sizes))
+        for _ in range(len(self.count) - 1):
+            hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, places))
+            anchor = places.anchors[Categorical(logits=logits).sample()]
+            given, groups = torch.cat([hidden, anchor * 2], -1), []
+            for head in self.heads:
+                groups.append(head(given).sample(temperature))
+                given = torch.cat([given, head.standard(groups[-1])], -1)  # type: ignore[operator]
+            part = torch.cat(groups, -1)
+            part[:, POSITION] += anchor / places.radius
+            latent = torch.cat([latent, part[:, None]], 1)
+        return latent, setting
+
+    def _next(
+        self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places
+    ) -> tuple[Tensor, Tensor]:
+        """After none, one, ... and all of the parts: the state, and the logits of the next part's place."""
+        opening = self.opening(torch.cat([self.setting.standard(setting), count[:, None] / 3], -1))
+        tokens = torch.cat([opening[:, None], self.embed(latent)], 1)
+        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], device=tokens.device)
+        hidden = self.layer(tokens, mask, is_causal=True)
+        apart = (latent[:, :, None, POSITION] - places.anchors / places.radius).norm(dim=-1)
+        ring = (4 * apart).long().clamp(max=RINGS - 1)
+        # A sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
+        pushes = 3 * self.repulsion.flip(0).cumsum(0).flip(0)[ring]
+        return hidden, self.where(hidden) + 5 * self.heat * heat[:, None] + nn.functional.pad(
+            pushes.cumsum(1), (0, 0, 1, 0)
+        )
+
+    def _split(self, latent: Tensor, places: Places) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Each part's nearest place, and its numbers in groups, with the position counted from that place."""
+        anchors = places.anchors / places.radius
+        place = (latent[:, :, None, POSITION] - anchors).norm(dim=-1).argmin(-1)
+        return place, (latent - nn.functional.pad(anchors[place], (0, latent.shape[-1] - 3))).split(self.sizes, -1)

@@ -1,0 +1,15 @@
+"""GMIOO's occlusion product: an object shows where it is opaque and nothing in front of it is."""
+
+import torch
+from torch import Tensor
+
+
+def occlude(alpha: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
+    """Each object's visible share (..., K, P) and the background's (..., 1, P); together they sum to 1.
+
+    Takes opacities (..., K, P) below 1, and depths (..., K). Of two at one depth, the earlier is in front.
+    """
+    rank = depth.argsort(dim=-1, stable=True).argsort(-1)
+    in_front = torch.nn.functional.pad(rank[..., None, :] < rank[..., None], (0, 0, 0, 1), value=True)
+    own, rest = (in_front.to(alpha.dtype) @ (1 - alpha).log()).exp().split([alpha.shape[-2], 1], -2)
+    return alpha * own, rest

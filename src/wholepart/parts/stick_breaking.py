@@ -1,0 +1,31 @@
+"""The stick-breaking prior on presence: nu_k ~ Beta(alpha, 1), and object k exists with probability nu_1 ... nu_k."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+
+def stick_breaking_kl(logit: Tensor, tau1: Tensor, tau2: Tensor, alpha: float) -> Tensor:
+    """KL from posteriors Bernoulli(sigmoid(logit)) and Beta(tau1, tau2), all (..., K), to the prior: (...).
+
+    It is exact but for E log(1 - nu_1 ... nu_k), whose multinomial bound makes this an upper bound.
+    """
+    log_stick, log_rest = tau1.digamma() - (tau1 + tau2).digamma(), tau2.digamma() - (tau1 + tau2).digamma()
+    log_beta = tau1.lgamma() + tau2.lgamma() - (tau1 + tau2).lgamma()
+    sticks = (tau1 - alpha) * log_stick + (tau2 - 1) * log_rest - log_beta - math.log(alpha)
+    log_present = log_stick.cumsum(-1)
+    log_absent = (log_rest + pad(log_present[..., :-1], (1, 0))).logcumsumexp(-1)
+    zeta = logit.sigmoid()
+    return (sticks + zeta * (logsigmoid(logit) - log_present) + (1 - zeta) * (logsigmoid(-logit) - log_absent)).sum(-1)
+
+
+def unordered_presence_kl(logit: Tensor, alpha: float) -> Tensor:
+    """`stick_breaking_kl` for objects in no order: the likeliest come first, and the Betas take their conjugate update."""
+    logit = logit.sort(-1, descending=True).values
+    zeta = logit.detach().sigmoid()
+    first_absent = pad(zeta[..., :-1], (1, 0), value=1) - zeta
+    tau1 = alpha + zeta.flip(-1).cumsum(-1).flip(-1)
+    tau2 = 1 + first_absent * torch.arange(zeta.shape[-1], 0, -1, device=zeta.device)
+    return stick_breaking_kl(logit, tau1, tau2, alpha)
