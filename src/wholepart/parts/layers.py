@@ -26,15 +26,22 @@ def read_maps(maps: Tensor, at: Tensor) -> Tensor:
     return values[:, :, 0].unflatten(0, maps.shape[:-3])
 
 
+def enlarge(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Bilinear resizing of small maps (..., h, w) as two matrix products, which a CPU does several times faster."""
+    rows, columns = (
+        nn.functional.interpolate(torch.eye(old, device=maps.device)[None], new, mode="linear")[0]
+        for old, new in zip(maps.shape[-2:], size, strict=True)
+    )
+    return rows.T @ (maps @ columns)
+
+
 def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:
     """Maps (..., C, H, W) at another size; shrinking averages."""
     if maps.shape[-2:] == size:
         return maps
-    if size[0] <= maps.shape[-2] and size[1] <= maps.shape[-1]:
-        resized = nn.functional.adaptive_avg_pool2d(maps.flatten(0, -4), size)
-    else:
-        resized = nn.functional.interpolate(maps.flatten(0, -4), size, mode="bilinear")
-    return resized.unflatten(0, maps.shape[:-3])
+    if size[0] > maps.shape[-2] or size[1] > maps.shape[-1]:
+        return enlarge(maps, size)
+    return nn.functional.adaptive_avg_pool2d(maps.flatten(0, -4), size).unflatten(0, maps.shape[:-3])
 
 
 def fit_inside(size: tuple[int, int], longest: int) -> tuple[int, int]:

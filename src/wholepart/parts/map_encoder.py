@@ -24,11 +24,11 @@ class MapEncoder(nn.Module):
 
     cross: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int, hidden: tuple[int, ...]) -> None:
         super().__init__()
-        blocks = _block(3, 24, 4, 2), _block(24, 48, 4, 2), _block(48, 48, 3, 1)
-        self.cnn = nn.Sequential(*blocks, nn.Conv2d(48, FEATURES, 1))
-        self.cell = mlp(FEATURES + 4 + 12, 64, 64, 2 * CELL, gain=0.3)
+        blocks = _block(3, channels // 2, 4, 2), _block(channels // 2, channels, 4, 2), _block(channels, channels, 3, 1)
+        self.cnn = nn.Sequential(*blocks, nn.Conv2d(channels, FEATURES, 1))
+        self.cell = mlp(FEATURES + 4 + 12, *hidden, 2 * CELL, gain=0.3)
         self.register_buffer("cross", torch.tensor([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]]) / 2, persistent=False)
 
     def forward(self, image: Tensor, residual: Tensor, camera: Tensor, places: Places) -> Gaussian:

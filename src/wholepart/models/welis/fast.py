@@ -15,7 +15,7 @@ from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.fast_decoder import PatchDecoder
 from wholepart.models.welis.fast_sequence import PeakSequence
 from wholepart.models.welis.networks import Decode, Networks, Observation
-from wholepart.parts.backdrop import CODE_SIZE, Backdrop
+from wholepart.parts.backdrop import CODE_SIZE, Backdrop, paint
 from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import fit_inside, mlp, read_maps, resize
 from wholepart.parts.lens import Landmarks, Lens
@@ -35,7 +35,7 @@ class FastNetworks(Networks):
         self.backdrop = Backdrop(viewpoint_size, size)
         self.backdrop_log_variance = nn.Parameter(torch.full((CODE_SIZE,), -6.0))
         self.lens, self.places = Lens(viewpoint_size), Places((config.global_latent - CODE_SIZE) // CELL)
-        self.encoder, self.sequence, self.patches = MapEncoder(), PeakSequence(config.slots, z), PatchDecoder(z)
+        self.encoder, self.sequence, self.patches = MapEncoder(48, (64, 64)), PeakSequence(config.slots, z), PatchDecoder(z)
         self.evidence, self.memory = mlp(4 * z + CONTEXT, 128, 64), nn.LSTMCell(64, 64)
         self.update = mlp(64, 4 * z, gain=0.1)
         self.register_buffer("viewpoint_mean", torch.zeros(viewpoint_size))
@@ -66,7 +66,7 @@ class FastNetworks(Networks):
         at = (pixels.at * extent(self.size, viewpoint.device)).expand(*viewpoint.shape[:2], -1, -1)
 
         def decode(z: Tensor) -> Layers:
-            background = self.backdrop.paint(values, z[:, :1, :CODE_SIZE])
+            background = paint(values, z[:, :1, :CODE_SIZE])
             return self.patches(z[:, 1:], background, camera, at, self.places.radius)
 
         return decode

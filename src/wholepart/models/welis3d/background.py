@@ -4,83 +4,101 @@ Each is a smooth function of the whole ray, plus a texture on a ground plane who
 holds what is sharp: the floor's pattern, and the line where it meets the walls.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.backdrop import fit_code, paint, robust_error
-from wholepart.parts.layers import fit_inside, mlp, read_maps, resize
+from wholepart.parts.backdrop import fit_code, paint
+from wholepart.parts.layers import enlarge, fit_inside, mlp, read_maps
 from wholepart.parts.pixels import lattice
 from wholepart.parts.places import extent
 
 RANK = 5
 CODE_SIZE = 3 * RANK
-SMOOTH = 16  # the smooth functions are computed on a grid this wide, and interpolated
-TEXTURE = (12, 48, 144)
-FAR = 4.0  # the texture spends 70% of its width on this many stage units either side of the origin
+SMOOTH = 14  # the smooth functions are computed on a grid this wide, and interpolated
+TEXTURE = (12, 40, 128)
+FAR = 3.5  # the texture spends 70% of its width on this many stage units either side of the origin
 
 
-def rays(camera: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
-    """Eyes (..., 3, 1) and directions (..., 3, P) through image places (..., P, 2), scaled to a depth of 1."""
+def rays(camera: Tensor) -> tuple[Tensor, Tensor]:
+    """Eyes (..., 3, 1), and matrices (..., 3, 3) that take an image place (x, y, 1) to its ray's step of depth 1."""
     inverse = torch.linalg.inv_ex(camera[..., :3]).inverse
-    return -inverse @ camera[..., 3:], inverse[..., :2] @ at.mT + inverse[..., 2:]
+    return -inverse @ camera[..., 3:], inverse
 
 
-def ground_depth(eye: Tensor, direction: Tensor, height: Tensor) -> Tensor:
-    """How deep (..., 1, P) rays meet a level plane. Those that pass above it end far away."""
-    return (eye[..., 2:, :] - height).clamp(min=0.05) / (-direction[..., 2:, :]).clamp(min=0.05)
+def ground_depth(camera: Tensor, at: Tensor, height: Tensor) -> Tensor:
+    """How deep (..., P) the rays through places (P, 2) meet a level plane. Those that pass above it end far away."""
+    eye, inverse = rays(camera)
+    descent = -(inverse[..., 2, :2] @ at.T + inverse[..., 2, 2:])
+    return (eye[..., 2, :] - height).clamp(min=0.05) / descent.clamp(min=0.1)
+
+
+@dataclass
+class Surroundings:
+    """The usual colour and the basis, 3 + RANK channels, as V cameras of B scenes see them."""
+
+    smooth: Tensor
+    """(B, V, C, h, w)."""
+    texture: Tensor
+    """(C, T, T)."""
+    to_ground: Tensor
+    """(B, V, 3, 3): from a place in [-1, 1] to a point of the ground plane, both in homogeneous coordinates."""
+
+    def views(self, which: slice) -> "Surroundings":
+        return Surroundings(self.smooth[:, which], self.texture, self.to_ground[:, which])
+
+    def values(self, at: Tensor) -> Tensor:
+        """(B, V, C, P) at places (B, V, P, 2) or (P, 2) in [-1, 1]."""
+        return read_maps(self.smooth, at) + self._sharp(self.texture.expand(len(self.smooth), -1, -1, -1), at)
+
+    def fit(self, image: Tensor, valid: Tensor) -> Tensor:
+        """The code (B, CODE_SIZE) of each scene, from a sparse grid of the pixels of its images (B, V, 3, H, W)."""
+        at = lattice(fit_inside((image.shape[-2], image.shape[-1]), 16), image.device).at
+        return fit_scene(self.values(at), read_maps(image, at), valid.repeat_interleave(len(at), 1)[:, None])
+
+    def painted(self, code: Tensor, size: tuple[int, int]) -> Tensor:
+        """Whole images (B, V, 3, H, W). The basis is coloured before it is looked up, which leaves three channels."""
+        smooth = paint(self.smooth.flatten(-2), code[:, None]).unflatten(-1, self.smooth.shape[-2:])
+        texture = paint(self.texture.flatten(-2), code).unflatten(-1, self.texture.shape[-2:])
+        return enlarge(smooth, size).add_(self._sharp(texture, lattice(size, code.device).at).unflatten(-1, size)).clamp_(0, 1)
+
+    def _sharp(self, texture: Tensor, at: Tensor) -> Tensor:
+        across, nearness = (self.to_ground @ nn.functional.pad(at.mT, (0, 0, 0, 1), value=1)).split([2, 1], 2)
+        point = across * ((across * across).sum(2, keepdim=True) + nearness.clamp(min=0.01).square()).rsqrt()
+        return nn.functional.grid_sample(texture, point.mT, padding_mode="border", align_corners=False).transpose(1, 2)
+
+
+def fit_scene(values: Tensor, colour: Tensor, weight: Tensor | float = 1.0) -> Tensor:
+    """One code for all views of each scene, from `Surroundings.values` and the colours (B, V, 3, P) there."""
+    return fit_code(values.transpose(1, 2).flatten(2), colour.transpose(1, 2).flatten(2), weight)
 
 
 class Background(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.net = mlp(27, 64, 64, 3 + RANK, gain=0.3)
+        self.net = mlp(27, 64, 48, 3 + RANK, gain=0.3)
         self.start = nn.Parameter(torch.tensor([0.5] * 3 + [1] + [0] * (RANK - 1)))
         self.layers = nn.ParameterList(torch.zeros(3 + RANK, side, side) for side in TEXTURE)
         self.height = nn.Parameter(torch.tensor(0.0))
 
-    def values(self, camera: Tensor, at: Tensor, size: tuple[int, int]) -> Tensor:
-        """The usual colour and the basis (B, V, 3 + RANK, P) at places (..., P, 2) in [-1, 1] of images of `size`."""
-        return read_maps(self._smooth(camera, size), at) + self._sharp(camera, at * extent(size, at.device))
-
-    def images(self, camera: Tensor, size: tuple[int, int]) -> Tensor:
-        """`values` of whole images, (B, V, 3 + RANK, H, W)."""
-        at = lattice(size, camera.device).at * extent(size, camera.device)
-        return resize(self._smooth(camera, size), size) + self._sharp(camera, at).unflatten(-1, size)
-
-    def fit(self, values: Tensor, image: Tensor, valid: Tensor) -> Tensor:
-        """The code (B, CODE_SIZE) of each scene, from the `images` of its views and their colours (B, V, 3, H, W)."""
-        stride = max(1, max(image.shape[-2:]) // 20)
-        values, image = (
-            part[..., stride // 2 :: stride, stride // 2 :: stride].flatten(-2) for part in (values, image)
-        )
-        weight = valid.repeat_interleave(image.shape[-1], 1)[:, None]
-        return fit_code(values.transpose(1, 2).flatten(2), image.transpose(1, 2).flatten(2), weight)
-
-    def loss(self, camera: Tensor, at: Tensor, colour: Tensor, size: tuple[int, int], fitted: int) -> Tensor:
-        """Robust error (B, V) of every view's colours at some pixels, with the code fitted to the first views."""
-        values = self.values(camera, at, size)
-        code = fit_code(*(part[:, :fitted].transpose(1, 2).flatten(2) for part in (values, colour)))
-        # The fine layers must earn their place, or they would learn where objects usually stand.
-        return robust_error(paint(values, code[:, None]) - colour) + 0.3 * sum(
-            layer.abs().mean() for layer in self.layers[1:]
-        )
-
-    def _smooth(self, camera: Tensor, size: tuple[int, int]) -> Tensor:
+    def forward(self, camera: Tensor, size: tuple[int, int]) -> Surroundings:
+        eye, inverse = rays(camera)
+        inverse = inverse * nn.functional.pad(extent(size, camera.device), (0, 1), value=1)
         grid = fit_inside(size, SMOOTH)
-        eye, direction = rays(camera, lattice(grid, camera.device).at * extent(size, camera.device))
-        direction = direction / (direction * direction).sum(-2, keepdim=True).sqrt()
+        direction = inverse[..., :2] @ lattice(grid, camera.device).at.T + inverse[..., 2:]
+        direction = direction * (direction * direction).sum(-2, keepdim=True).rsqrt()
         nearest = eye - (eye * direction).sum(-2, keepdim=True) * direction
-        ray = torch.cat([2 * direction, nearest, nearest + 2 * direction], -2).mT
-        return (self.start + self.net(torch.cat([ray, (2 * ray).sin(), (2 * ray).cos()], -1))).mT.unflatten(-1, grid)
+        ray = torch.cat([2 * direction, nearest, nearest + 2 * direction], -2)
+        smooth = self.start + self.net(torch.cat([ray, (2 * ray).sin(), (2 * ray).cos()], -2).mT)
 
-    def _sharp(self, camera: Tensor, at: Tensor) -> Tensor:
-        eye, direction = rays(camera, at)
-        point = torch.addcmul(eye[..., :2, :], ground_depth(eye, direction, self.height), direction[..., :2, :])
-        point = (point * ((point * point).sum(-2, keepdim=True) + FAR**2).rsqrt()).mT
+        descent = -inverse[..., 2:, :]
+        across = eye[..., :2, :] * descent + (eye[..., 2:, :] - self.height) * inverse[..., :2, :]
         texture = self.layers[0]
-        for layer in self.layers[1:]:
-            texture = layer + resize(texture[None], layer.shape[1:])[0]
-        # One row of points for each thread: grid_sample shares out its work by batch.
-        rows = 2 if point.numel() % 4 == 0 else 1
-        values = read_maps(texture.expand(rows, -1, -1, -1), point.reshape(rows, -1, 2))
-        return values.transpose(0, 1).reshape(-1, *point.shape[:-1]).movedim(0, -2)
+        for layer in list(self.layers)[1:]:
+            texture = layer + enlarge(texture, layer.shape[1:])
+        return Surroundings(smooth.mT.contiguous().unflatten(-1, grid), texture, torch.cat([across, FAR * descent], -2))
+
+    def clutter(self) -> Tensor:
+        """A cost on the fine layers, which would otherwise learn where objects usually stand."""
+        return torch.stack([layer.abs().mean() for layer in list(self.layers)[1:]]).sum()

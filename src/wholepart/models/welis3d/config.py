@@ -38,7 +38,7 @@ class WeLIS3DConfig(Config):
     """The most views observed in a training step. Inference takes any number."""
     queries: int = bounded(3, 1, 64)
     """Views scored in a training step: unobserved ones, as far as the scene has them."""
-    pixels: int = bounded(448, 16, 1 << 16)
+    pixels: int = bounded(384, 16, 1 << 16)
     """Pixels scored in each view."""
     prior_share: float = bounded(0.08, 0.01, 0.9)
     """The Structured Prior's part of the budget."""

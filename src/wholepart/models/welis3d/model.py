@@ -21,7 +21,6 @@ from wholepart.models.welis3d.refiner import Estimate, Refiner
 from wholepart.models.welis3d.renderer import Canvas, Drawing, Renderer
 from wholepart.models.welis3d.scene import Scene3D
 from wholepart.models.welis3d.shapes import POSITION, ShapeDecoder
-from wholepart.parts.backdrop import paint
 from wholepart.parts.flow import PlanarFlow, draw_through
 from wholepart.parts.gaussian import Gaussian, product_of_experts
 from wholepart.parts.layers import fit_inside, mean_over_views, resize
@@ -58,7 +57,7 @@ class WeLIS3D(Model):
             raise InputError(NO_CAMERAS)
         self.frame, self.trained_iterations = Frame(**rig.frame), config.iterations
         self.background, self.places = Background(), Places(config.places)
-        self.experts, self.peaks = MapEncoder(), PeakReader()
+        self.experts, self.peaks = MapEncoder(32, (64,)), PeakReader()
         self.flow = PlanarFlow(config.places * CELL, config.flows) if config.flows else None
         self.encoder, self.light_finder = PartEncoder(config.latent), LightFinder()
         self.refiner = Refiner(config.latent) if config.iterations else None
@@ -81,10 +80,9 @@ class WeLIS3D(Model):
         """A batch of views with their backgrounds, and the code of those, which only the first `observed` decide."""
         image, camera = self.images(views)
         size = image.shape[-2], image.shape[-1]
-        values = self.background.images(camera, size)
-        code = self.background.fit(values[:, :observed], image[:, :observed], views.valid[:, :observed])
-        background = paint(values.flatten(-2), code[:, None]).clamp(0, 1).unflatten(-1, size)
-        return Observation.of(image, camera, views.valid, background), code
+        around = self.background(camera, size)
+        code = around.views(slice(observed)).fit(image[:, :observed], views.valid[:, :observed])
+        return Observation.of(image, camera, views.valid, around.painted(code, size)), code
 
     def pixels(self, seen: Observation, *, random: bool | None) -> tuple[Canvas, Pixels]:
         """Pixels to score: a random sample, a sample that is always the same, or with None all of them."""
@@ -180,9 +178,7 @@ class WeLIS3D(Model):
         parts, setting = Gaussian(last.latent, posterior.log_variance), self.setting_posterior(code, last.light)
         latent, (code, light) = parts.sample(), (drawn := setting.sample()).split([CODE_SIZE, 2], 1)
         size = seen.image.shape[-2], seen.image.shape[-1]
-        seen.background = (
-            paint(self.background.images(seen.camera, size).flatten(-2), code[:, None]).clamp(0, 1).unflatten(-1, size)
-        )
+        seen.background = self.background(seen.camera, size).painted(code, size)
         canvas, pixels = self.pixels(seen, random=None)
         drawing = self.renderer(
             self.shapes(latent, self.shapes.traits(latent), present.float(), self.places.radius), light, canvas

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from wholepart.models.base import Stage, Terms
+from wholepart.models.welis3d.background import fit_scene
 from wholepart.models.welis3d.shapes import POSE, Parts
-from wholepart.models.welis3d.survey import hulls
+from wholepart.models.welis3d.survey import survey
+from wholepart.parts.backdrop import paint, robust_error
 from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mean_over_views
 from wholepart.parts.pixels import some_pixels
@@ -34,9 +36,9 @@ def stages(model: "WeLIS3D") -> list[Stage]:
             partial(background_objective, model),
             batch=8,
             views=5,
-            share=0.08,
+            share=0.12,
             lr=1e-2,
-            max_steps=700,
+            max_steps=600,
         ),
         Stage(
             "scenes",
@@ -66,10 +68,12 @@ def background_objective(model: "WeLIS3D", views: Views, step: int, progress: fl
     image, camera = model.images(views)
     model.frame.check_in_view(camera, views.valid)
     size = image.shape[-2], image.shape[-1]
-    pixels = some_pixels(image, torch.ones_like(image[:, :, 0]).flatten(2) / (size[0] * size[1]), 384, random=True)
+    pixels = some_pixels(image, torch.ones_like(image[:, :, 0]).flatten(2) / (size[0] * size[1]), 256, random=True)
     assert pixels.colour is not None
     fitted = min(1 + step % 3, int(views.valid.sum(1).min()))
-    return Terms(model.background.loss(camera, pixels.at, pixels.colour, size, fitted)[views.valid].mean())
+    values = model.background(camera, size).values(pixels.at)
+    error = paint(values, fit_scene(values[:, :fitted], pixels.colour[:, :fitted])[:, None]) - pixels.colour
+    return Terms(robust_error(error)[views.valid].mean() + 0.3 * model.background.clutter())
 
 
 def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
@@ -135,10 +139,9 @@ def _examples(model: "WeLIS3D", views: Views, orders: int) -> tuple[Tensor, Tens
 
 
 def _survey(model: "WeLIS3D", views: Views) -> None:
-    points, weight, radius = hulls(model.observe(views[:96])[0], model.config.slots)
-    model.places.spread(points, weight, radius)
-    heights = points[torch.multinomial(weight, 1000, replacement=True), 2]
-    model.renderer.floor.copy_(heights.quantile(0.02))
+    found = survey(model.observe(views)[0], model.config.slots, model.background.height)
+    model.places.spread(found.centres, found.weight, found.radius)
+    model.renderer.floor.copy_(found.floor)
 
 
 def _measure(model: "WeLIS3D", views: Views) -> None:

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.models.welis3d.background import ground_depth, rays
+from wholepart.models.welis3d.background import ground_depth
 from wholepart.models.welis3d.renderer import Canvas
 from wholepart.models.welis3d.shapes import SHADOWS, Parts, surface_radius
-from wholepart.parts.backdrop import paint
 from wholepart.parts.pixels import lattice
 from wholepart.parts.places import extent
 from wholepart.scene import Rendering, Scene
@@ -152,7 +151,7 @@ class Scene3D(Scene):
         assert cameras.size is not None
         model, size = self.model, cameras.size
         camera = model.frame.projections(cameras)
-        background = paint(model.background.images(camera, size).flatten(-2), self.background_code[:, None]).clamp(0, 1)
+        background = model.background(camera, size).painted(self.background_code, size).flatten(-2)
         at = lattice(size, camera.device).at * extent(size, camera.device)
         # Only the parts that exist are drawn.
         kept = self.parts.presence.argsort(dim=1, descending=True, stable=True)[
@@ -178,7 +177,7 @@ class Scene3D(Scene):
             coloured = (members @ (weight[:, :, :, None] * drawing.colour).flatten(3)).unflatten(3, (3, -1))
             surface = (drawing.share * drawing.depth[:, :, :, 0]).sum(2) / (drawing.share.sum(2) + 1e-9)
             is_object = best > drawing.rest[:, :, 0]
-            floor = ground_depth(*rays(camera, band), model.renderer.floor)[:, :, 0]
+            floor = ground_depth(camera, band, model.renderer.floor)
             depth = torch.where(is_object, surface, floor) * (model.frame.unit * model.frame.distance)
             appearance = coloured / ((members @ weight)[:, :, :, None] + 1e-12)
             bands.append((drawing.image, (owner + 1) * is_object, owner + 1, amodal, appearance, depth))

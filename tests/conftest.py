@@ -1,0 +1,87 @@
+import importlib.util
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+import wholepart
+from wholepart.cli import main
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+SHARED = Path(__file__).parents[2] / "shared"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TINY = {"resolution": 16, "batch": 2, "quiet": True}
+
+
+def write_h5(path, arrays, version=1):
+    with h5py.File(path, "w") as file:
+        file.attrs["format"] = version
+        for name, array in arrays.items():
+            file[name] = array
+    return path
+
+
+def read_h5(path):
+    with h5py.File(path) as file:
+        return {name: file[name][()] for name in file}
+
+
+def same_weights(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a.state_dict().values(), b.state_dict().values(), strict=True))
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def clevr():
+    return wholepart.read("clevr-mv:test")
+
+
+@pytest.fixture
+def arrays(clevr):
+    """Six scenes of four views, at a quarter of the size."""
+    small = {}
+    for name, array in clevr.arrays(range(6)).items():
+        array = array if name in ("count", "position") else array[:, :4]
+        if name in ("image", "label", "amodal"):
+            array = array[:, :, 2::4, 2::4] if name == "image" else array[..., 2::4, 2::4]
+        small[name] = np.array(array / 4 if name == "intrinsics" else array)
+    return small
+
+
+@pytest.fixture
+def data(arrays, tmp_path):
+    return write_h5(tmp_path / "data.h5", arrays)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command in this process, and gives its exit status, output and errors."""
+
+    def run(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The project's reference scorer, which is kept beside the checkout."""
+    if not (SHARED / "score.py").exists():
+        pytest.skip("the reference scorer is not beside the checkout")
+    spec = importlib.util.spec_from_file_location("reference_score", SHARED / "score.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

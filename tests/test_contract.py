@@ -1,0 +1,157 @@
+"""What every model, preset and variant must do. A new model's presets join by being in `MODELS`."""
+
+from dataclasses import asdict
+
+import pytest
+import torch
+from conftest import DEVICE, TINY, read_h5, same_weights, write_h5
+
+import wholepart
+from wholepart import Views
+from wholepart.models import MODELS
+from wholepart.models.rig import Rig
+
+PRESETS = [(name, preset, {}) for name, family in MODELS.items() for preset in family.presets]
+WELIS_VARIANTS = [
+    {"flows": 0},
+    {"experts": "mean"},
+    {"geco": False},
+    {"prior_training": "joint"},
+    {"prior": "none"},
+    {"prior": "mlp"},
+    {"prior": "joint-mlp"},
+]
+VARIANTS = [("welis", preset, settings) for preset in ("fast", "paper") for settings in WELIS_VARIANTS]
+VARIANTS += [("welis3d", "fast", {"flows": 0, "iterations": 0})]
+
+pytestmark = pytest.mark.filterwarnings("ignore::wholepart.SlotsFullWarning")
+
+
+def name_of(case):
+    return "-".join([*case[:2], *(f"{name}={value}" for name, value in case[2].items())])
+
+
+@pytest.fixture(scope="module")
+def views(clevr):
+    """Not square, so that a swap of height and width shows."""
+    whole = clevr[:4].select([0, 2, 5, 7])
+    return Views(**whole.fields() | {"image": whole.image[:, :, 8:56:2, ::2], "intrinsics": [35, 35, 16, 12]})
+
+
+@pytest.fixture(scope="module", params=PRESETS, ids=name_of)
+def run(request, views, tmp_path_factory):
+    name, preset, _ = request.param
+    folder = tmp_path_factory.mktemp("run")
+    wholepart.train(name, views, folder, preset=preset, steps=8, **TINY)
+    return folder
+
+
+@pytest.fixture
+def model(run):
+    return wholepart.load(run, DEVICE)
+
+
+@pytest.mark.parametrize("case", PRESETS + VARIANTS, ids=name_of)
+def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
+    name, preset, settings = case
+    config = MODELS[name].preset(preset).changed({"resolution": 16, **settings})
+    model = MODELS[name].model_class()(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
+    views, untrained = views.to(DEVICE), {parameter: name for name, parameter in model.named_parameters()}
+    for stage in model.stages():
+        if stage.begin:
+            with torch.no_grad():
+                stage.begin(views)
+        parameters = [parameter for module in stage.modules for parameter in module.parameters()]
+        optimiser = torch.optim.Adam(parameters, 1e-3)
+        for step in range(3):
+            terms = stage.objective(views, 1000 + step, 0.9)
+            model.zero_grad()
+            (terms.loss + (0 if terms.kl is None else terms.kl)).backward()
+            optimiser.step()
+            for parameter in parameters:
+                if parameter.grad is not None:
+                    assert parameter.grad.isfinite().all()
+                    if parameter.grad.any():
+                        untrained.pop(parameter, None)
+    assert not list(untrained.values())
+    assert model.sample(2).render().image.isfinite().all()
+    assert model.elbo(views).isfinite().all()
+
+
+def test_shapes_and_meanings(model, views):
+    scene = model.infer(views.select([0, 2]))
+    rendering, objects = scene.render(views.cameras), scene.presence.shape[1]
+    assert rendering.image.shape == rendering.background.shape == (4, 4, 24, 32, 3)
+    assert rendering.label.shape == rendering.owner.shape == (4, 4, 24, 32)
+    assert rendering.amodal.shape == (4, 4, objects, 24, 32)
+    assert rendering.appearance.shape == (4, 4, objects, 24, 32, 3)
+    assert scene.latent.shape[:2] == (4, objects)
+    for values in (rendering.image, rendering.amodal, rendering.appearance, rendering.background, scene.presence):
+        assert 0 <= values.min() <= values.max() <= 1
+    assert not rendering.amodal.transpose(1, 2)[~scene.present].any()
+    for labels, present in zip(rendering.label, scene.present, strict=True):
+        assert present[labels[labels > 0] - 1].all()
+    assert torch.equal(rendering.owner[rendering.label > 0], rendering.label[rendering.label > 0])
+
+
+def test_a_scene_alone_is_the_same_as_in_a_batch(model, views):
+    alone, together = model.infer(views[2]), model.infer(views)[2]
+    assert alone.batch_size is None
+    torch.testing.assert_close(alone.render().image, together.render().image, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("order", [[2, 0, 3], [3, 2, 0]])
+def test_the_order_of_views_does_not_matter(model, views, order):
+    a, b = (model.infer(views.select(observed)) for observed in ([0, 2, 3], order))
+    torch.testing.assert_close(a.latent, b.latent, atol=5e-3, rtol=0)
+
+
+def test_padding_changes_nothing(model, views):
+    fields = {name: tensor.clone() for name, tensor in views.fields().items()}
+    fields["valid"][:, 1], fields["pose"][:, 1], fields["image"][:, 1] = False, torch.nan, torch.nan
+    padded, plain = model.infer(Views(**fields)), model.infer(views.select([0, 2, 3]))
+    torch.testing.assert_close(padded.latent, plain.latent, atol=2e-2, rtol=0)
+    assert padded.render().image.isfinite().all()
+
+
+def test_inference_is_deterministic_in_any_mode_and_leaves_no_trace(model, views):
+    state, expected = torch.get_rng_state(), model.infer(views).latent
+    with torch.inference_mode():
+        torch.testing.assert_close(model.infer(views.map(torch.clone)).latent, expected, atol=1e-3 * (DEVICE != "cpu"), rtol=0)
+    assert not torch.allclose(model.infer(views, seed=1).latent, expected)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_other_image_sizes(model, views):
+    large = Views(**views.fields() | {"image": views.image.repeat_interleave(2, 2).repeat_interleave(2, 3), "intrinsics": [70, 70, 32, 24]})
+    scene = model.infer(large)
+    torch.testing.assert_close(scene.latent, model.infer(views).latent, atol=5e-3, rtol=0)
+    assert scene.render().image.shape == (4, 4, 48, 64, 3)
+
+
+def test_sampling(model):
+    a, b, c = (model.sample(3, seed=seed).render().image for seed in (1, 1, 2))
+    assert a.shape == (3, 4, 24, 32, 3)
+    assert torch.equal(a, b)
+    assert not torch.equal(a, c)
+
+
+def test_what_train_returns_is_what_load_gives(run, views, tmp_path):
+    first = wholepart.load(run)
+    again = wholepart.train(first.name, views, tmp_path, init=run, steps=3, lr=1e-8, quiet=True)
+    assert same_weights(again, wholepart.load(tmp_path))
+    assert asdict(again.config) == asdict(first.config) | {"lr": 1e-8}
+    changed = [(a - b).abs().max() for (name, a), b in zip(first.named_parameters(), again.parameters(), strict=True) if "prior" not in name]
+    assert torch.stack(changed).median() < 1e-4
+
+
+def test_a_prediction_file_follows_the_layout(model, arrays, data, tmp_path):
+    cropped = {name: arrays[name] for name in ("pose", "intrinsics", "viewpoint")} | {"image": arrays["image"][:, :, :12]}
+    wholepart.predict(model, write_h5(data, cropped), tmp_path / "out.h5", observe=[0, 2], posterior_samples=2)
+    assert len(wholepart.read(tmp_path / "out.h5")) == 6
+    found = read_h5(tmp_path / "out.h5")
+    assert found.keys() >= {"image", "label", "owner", "amodal", "count", "presence", "latent", "uncertainty", "pose"}
+    assert (found["count"] == found["amodal"].any((1, 3, 4)).sum(1)).all()
+    assert found["uncertainty"].min() >= 0
+    assert found["uncertainty"].max() > 0
