@@ -117,14 +117,19 @@ def test_padding_changes_nothing(model, views):
 def test_inference_is_deterministic_in_any_mode_and_leaves_no_trace(model, views):
     state, expected = torch.get_rng_state(), model.infer(views).latent
     with torch.inference_mode():
-        torch.testing.assert_close(model.infer(views.map(torch.clone)).latent, expected, atol=1e-3 * (DEVICE != "cpu"), rtol=0)
+        torch.testing.assert_close(
+            model.infer(views.map(torch.clone)).latent, expected, atol=1e-3 * (DEVICE != "cpu"), rtol=0
+        )
     assert not torch.allclose(model.infer(views, seed=1).latent, expected)
     assert torch.equal(torch.get_rng_state(), state)
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
 def test_other_image_sizes(model, views):
-    large = Views(**views.fields() | {"image": views.image.repeat_interleave(2, 2).repeat_interleave(2, 3), "intrinsics": [70, 70, 32, 24]})
+    large = Views(
+        **views.fields()
+        | {"image": views.image.repeat_interleave(2, 2).repeat_interleave(2, 3), "intrinsics": [70, 70, 32, 24]}
+    )
     scene = model.infer(large)
     torch.testing.assert_close(scene.latent, model.infer(views).latent, atol=5e-3, rtol=0)
     assert scene.render().image.shape == (4, 4, 48, 64, 3)
@@ -142,12 +147,18 @@ def test_what_train_returns_is_what_load_gives(run, views, tmp_path):
     again = wholepart.train(first.name, views, tmp_path, init=run, steps=3, lr=1e-8, quiet=True)
     assert same_weights(again, wholepart.load(tmp_path))
     assert asdict(again.config) == asdict(first.config) | {"lr": 1e-8}
-    changed = [(a - b).abs().max() for (name, a), b in zip(first.named_parameters(), again.parameters(), strict=True) if "prior" not in name]
+    changed = [
+        (a - b).abs().max()
+        for (name, a), b in zip(first.named_parameters(), again.parameters(), strict=True)
+        if "prior" not in name
+    ]
     assert torch.stack(changed).median() < 1e-4
 
 
 def test_a_prediction_file_follows_the_layout(model, arrays, data, tmp_path):
-    cropped = {name: arrays[name] for name in ("pose", "intrinsics", "viewpoint")} | {"image": arrays["image"][:, :, :12]}
+    cropped = {name: arrays[name] for name in ("pose", "intrinsics", "viewpoint")} | {
+        "image": arrays["image"][:, :, :12]
+    }
     wholepart.predict(model, write_h5(data, cropped), tmp_path / "out.h5", observe=[0, 2], posterior_samples=2)
     assert len(wholepart.read(tmp_path / "out.h5")) == 6
     found = read_h5(tmp_path / "out.h5")

@@ -42,7 +42,10 @@ def test_bad_views_are_named(arrays, change, message):
         Views(**{"image": arrays["image"][0]} | change)
 
 
-@pytest.mark.parametrize(("views", "message"), [([10], "out of range"), ([-1], "out of range"), ([], "no view"), ([1, 1], "twice"), ([0.5], "whole")])
+@pytest.mark.parametrize(
+    ("views", "message"),
+    [([10], "out of range"), ([-1], "out of range"), ([], "no view"), ([1, 1], "twice"), ([0.5], "whole")],
+)
 def test_bad_view_indices_are_named(clevr, views, message):
     with pytest.raises(InputError, match=message):
         clevr[0].select(views)
@@ -88,7 +91,9 @@ def test_a_named_set_equals_its_source(clevr, monkeypatch):
 
 def test_other_number_types_give_the_same_values(arrays, tmp_path):
     kinds = {"pose": ">f8", "label": np.int64, "amodal": bool, "count": np.int32}
-    path = write_h5(tmp_path / "Scènes 1.H5", {name: array.astype(kinds.get(name, array.dtype)) for name, array in arrays.items()})
+    path = write_h5(
+        tmp_path / "Scènes 1.H5", {name: array.astype(kinds.get(name, array.dtype)) for name, array in arrays.items()}
+    )
     for name, array in wholepart.read(path).arrays(range(6)).items():
         np.testing.assert_array_equal(array, arrays[name], strict=True)
 

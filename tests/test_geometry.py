@@ -45,21 +45,31 @@ def test_projections_are_opengl_pinholes(clevr):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_stage_follows_the_world(clevr, seed):
-    cameras, turn, shift = clevr[0].cameras, torch.tensor(Rotation.random(random_state=seed).as_matrix()).float(), torch.randn(3) * 500
+    cameras, turn, shift = (
+        clevr[0].cameras,
+        torch.tensor(Rotation.random(random_state=seed).as_matrix()).float(),
+        torch.randn(3) * 500,
+    )
     moved = cameras.pose.clone()
     moved[:, :3] = turn @ moved[:, :3]
     moved[:, :3, 3] = 100 * moved[:, :3, 3] + shift
     before, after = (Frame.of(pose, cameras.intrinsics, (64, 64)) for pose in (cameras.pose, moved))
     torch.testing.assert_close(torch.tensor(before.axes)[:, 2], torch.tensor([0.0, 0, 1]), atol=1e-3, rtol=0)
     torch.testing.assert_close(torch.tensor(after.axes)[:, 2], turn[:, 2], atol=1e-3, rtol=0)
-    torch.testing.assert_close(torch.tensor(after.origin), 100 * turn @ torch.tensor(before.origin) + shift, atol=0.05, rtol=0)
+    torch.testing.assert_close(
+        torch.tensor(after.origin), 100 * turn @ torch.tensor(before.origin) + shift, atol=0.05, rtol=0
+    )
     assert (after.unit, after.distance) == pytest.approx((100 * before.unit, before.distance), rel=1e-4)
     assert torch.tensor(after.axes).det() == pytest.approx(1)
 
 
 def test_splatting_matches_a_gaussian_carried_through_the_jacobian():
     camera = torch.tensor([[1.0, 0.2, 0.1, 0], [0, 1.1, -0.2, 0.1], [0.1, 0, 0.4, 1]]).double()
-    geometry, gain, at = 0.2 * torch.randn(1, 3, 4, 6).double(), torch.randn(1, 6).double(), lattice((9, 9), "cpu").at.double()
+    geometry, gain, at = (
+        0.2 * torch.randn(1, 3, 4, 6).double(),
+        torch.randn(1, 6).double(),
+        lattice((9, 9), "cpu").at.double(),
+    )
     values = torch.rand(1, 1, 2, 4, 3).double()
     keys, _ = project_gaussians(camera[None, None], geometry, gain, 0.0)
 
@@ -71,12 +81,17 @@ def test_splatting_matches_a_gaussian_carried_through_the_jacobian():
         axes, away = torch.autograd.functional.jacobian(onto_image, one[:, 0]) @ one[:, 1:], at - onto_image(one[:, 0])
         weights.append((peak - 0.5 * (away @ (axes @ axes.T).inverse() * away).sum(1)).exp())
     expected = values @ torch.stack(weights).view(2, 3, -1)
-    torch.testing.assert_close(splat(keys.view(1, 1, 2, 3, 6), values, monomials(at)[None, None]), expected, atol=1e-7, rtol=1e-6)
+    torch.testing.assert_close(
+        splat(keys.view(1, 1, 2, 3, 6), values, monomials(at)[None, None]), expected, atol=1e-7, rtol=1e-6
+    )
 
 
 def test_splatting_gradients_match_finite_differences(monkeypatch):
     monkeypatch.setattr("wholepart.parts.splatting.CACHE_VALUES", 70)  # several pieces, the last one shorter
-    keys, values = torch.randn(1, 3, 2, 3, 6).double().requires_grad_(), torch.randn(1, 3, 2, 4, 3).double().requires_grad_()
+    keys, values = (
+        torch.randn(1, 3, 2, 3, 6).double().requires_grad_(),
+        torch.randn(1, 3, 2, 4, 3).double().requires_grad_(),
+    )
     pixels = monomials(torch.rand(1, 3, 5, 2).double())
     assert torch.autograd.gradcheck(lambda keys, values: splat(keys, values, pixels), (keys, values))
 
@@ -92,7 +107,9 @@ def test_occlusion_is_the_chance_of_being_the_nearest_opaque_object():
 def test_sampled_pixels_estimate_the_whole_image_without_bias():
     image = torch.rand(1, 1, 3, 12, 20).expand(4000, -1, -1, -1, -1)
     pixels = some_pixels(image, pixel_chances(image[:, :, 0] > 0.97, 1, 0.1), 32, random=True)
-    torch.testing.assert_close((pixels.area[:, :, None] * pixels.colour).sum(-1).mean(0), image[0].sum((-1, -2)), rtol=0.02, atol=0)
+    torch.testing.assert_close(
+        (pixels.area[:, :, None] * pixels.colour).sum(-1).mean(0), image[0].sum((-1, -2)), rtol=0.02, atol=0
+    )
     looked_up = functional.grid_sample(image[0], pixels.at[:1], align_corners=False)
     torch.testing.assert_close(looked_up[0, :, 0], pixels.colour[0, 0], atol=1e-5, rtol=0)
 

@@ -8,16 +8,28 @@ from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 import wholepart
 from wholepart.evaluation import metrics
 
-label_pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1, max_size=60).map(lambda pairs: np.array(pairs).T)
+label_pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1, max_size=60).map(
+    lambda pairs: np.array(pairs).T
+)
 
 
 def random_scenes(rng, objects, scenes=5, views=3):
     """Blocky masks, of which some objects and some whole scenes are empty."""
-    amodal = (rng.random((scenes, views, objects, 4, 4)) < 0.3).repeat(3, 3).repeat(3, 4) * rng.integers(100, 256, (scenes, views, objects, 12, 12))
+    amodal = (rng.random((scenes, views, objects, 4, 4)) < 0.3).repeat(3, 3).repeat(3, 4) * rng.integers(
+        100, 256, (scenes, views, objects, 12, 12)
+    )
     amodal = (amodal * (rng.random((scenes, 1, objects, 1, 1)) < 0.7)).astype(np.uint8)
     owner = amodal.argmax(2).astype(np.uint8) + 1
-    colours = {name: rng.integers(256, size=(scenes, views, *k, 12, 12, 3), dtype=np.uint8) for name, k in (("image", []), ("background", []), ("appearance", [objects]))}
-    return colours | {"amodal": amodal, "owner": owner, "label": owner * (amodal.max(2) > 127), "count": amodal.any((1, 3, 4)).sum(1).astype(np.uint8)}
+    colours = {
+        name: rng.integers(256, size=(scenes, views, *k, 12, 12, 3), dtype=np.uint8)
+        for name, k in (("image", []), ("background", []), ("appearance", [objects]))
+    }
+    return colours | {
+        "amodal": amodal,
+        "owner": owner,
+        "label": owner * (amodal.max(2) > 127),
+        "count": amodal.any((1, 3, 4)).sum(1).astype(np.uint8),
+    }
 
 
 @given(label_pairs)
@@ -29,13 +41,21 @@ def test_ari_matches_scikit_learn(labels):
 @given(label_pairs.filter(lambda labels: len(set(labels[0])) < labels.shape[1]))
 def test_ami_matches_scikit_learn(labels):
     table = metrics.contingency(labels[:1], labels[1:])[0]
-    assert metrics.adjusted_mutual_information(table) == pytest.approx(adjusted_mutual_info_score(*labels, average_method="max"), abs=1e-7)
+    assert metrics.adjusted_mutual_information(table) == pytest.approx(
+        adjusted_mutual_info_score(*labels, average_method="max"), abs=1e-7
+    )
 
 
 def test_scores_worked_by_hand():
     true = {"image": np.zeros((1, 1, 6, 3), np.uint8), "label": np.uint8([[[0, 0, 1, 1, 2, 2]]])}
     found = {"image": np.full((1, 1, 6, 3), 51, np.uint8), "label": np.uint8([[[0, 0, 0, 5, 5, 5]]])}
-    expected = {"rmse": 0.2 * 3**0.5, "psnr": 13.9794, "miou": (2 / 3 + 1 / 4 + 2 / 3) / 3, "object_iou": (1 / 4 + 2 / 3) / 2, "fg_ari": 0}
+    expected = {
+        "rmse": 0.2 * 3**0.5,
+        "psnr": 13.9794,
+        "miou": (2 / 3 + 1 / 4 + 2 / 3) / 3,
+        "object_iou": (1 / 4 + 2 / 3) / 2,
+        "fg_ari": 0,
+    }
     assert metrics.score_scene(found, true) == pytest.approx(expected, abs=1e-4)
 
 

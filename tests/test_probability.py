@@ -32,7 +32,9 @@ def test_product_of_experts_is_the_normalised_product_of_densities():
     means, deviations = experts.mean.ravel().numpy(), (experts.log_variance / 2).exp().ravel().numpy()
 
     def moment(power):
-        return integrate.quad(lambda z: z**power * stats.norm.pdf(z) * stats.norm.pdf(z, means, deviations).prod(), -8, 8)[0]
+        return integrate.quad(
+            lambda z: z**power * stats.norm.pdf(z) * stats.norm.pdf(z, means, deviations).prod(), -8, 8
+        )[0]
 
     product, mean = product_of_experts(experts, torch.ones(1, 3, dtype=torch.bool)), moment(1) / moment(0)
     assert product.mean.item() == pytest.approx(mean, abs=1e-6)
@@ -82,17 +84,24 @@ def test_kl_after_the_flow_matches_a_histogram_of_its_draws():
     base = Gaussian.of(torch.tensor([0.5, -1.0], dtype=torch.float64).expand(400_000, 2))
     z, kl = draw_through(base, bent_flow(1, 4), draw=True)
     counts, edges = np.histogram(z[:, 0].numpy(), 400)
-    assert kl.mean().item() == pytest.approx(stats.entropy(counts, np.diff(stats.norm.cdf(edges))) - np.log(np.diff(stats.norm.cdf(edges)).sum()), abs=0.01)
+    assert kl.mean().item() == pytest.approx(
+        stats.entropy(counts, np.diff(stats.norm.cdf(edges))) - np.log(np.diff(stats.norm.cdf(edges)).sum()), abs=0.01
+    )
 
 
 @pytest.mark.parametrize("components", [1, 3])
 def test_kl_to_a_mixture_matches_monte_carlo(components):
-    mixture, q = GaussianMixture(torch.randn(components), Gaussian.of(0.5 * torch.randn(components, 4))), Gaussian.of(0.5 * torch.randn(4))
+    mixture, q = (
+        GaussianMixture(torch.randn(components), Gaussian.of(0.5 * torch.randn(components, 4))),
+        Gaussian.of(0.5 * torch.randn(4)),
+    )
     truth = td.MixtureSameFamily(td.Categorical(logits=mixture.logits), normal(mixture.components))
     z = normal(q).sample((200_000,))
     estimate = mixture.kl_from(Gaussian.of(q.parameters.expand(200_000, -1))).mean()
     assert estimate.item() == pytest.approx((normal(q).log_prob(z) - truth.log_prob(z)).mean().item(), abs=0.03)
-    many = GaussianMixture(mixture.logits.expand(200_000, -1), Gaussian.of(mixture.components.parameters.expand(200_000, -1, -1))).sample()
+    many = GaussianMixture(
+        mixture.logits.expand(200_000, -1), Gaussian.of(mixture.components.parameters.expand(200_000, -1, -1))
+    ).sample()
     torch.testing.assert_close((many.mean(0), many.var(0)), (truth.mean, truth.variance), atol=0.03, rtol=0)
 
 
@@ -101,7 +110,9 @@ def test_spatial_mixture_matches_torch_distributions(per_channel):
     layers, target = Layers(torch.rand(2, 3, 4, 3, 5), 3 * torch.randn(2, 3, 4, 5)), torch.rand(2, 3, 3, 5)
     logit, colour = layers.logit.transpose(2, 3), layers.colour.permute(0, 1, 4, 2, 3)
     if per_channel:
-        mixture = td.MixtureSameFamily(td.Categorical(logits=logit[..., None, :].expand(-1, -1, -1, 3, -1)), td.Normal(colour.mT, 0.1))
+        mixture = td.MixtureSameFamily(
+            td.Categorical(logits=logit[..., None, :].expand(-1, -1, -1, 3, -1)), td.Normal(colour.mT, 0.1)
+        )
         expected = -mixture.log_prob(target.mT).sum(-1)
     else:
         mixture = td.MixtureSameFamily(td.Categorical(logits=logit), td.Independent(td.Normal(colour, 0.1), 1))

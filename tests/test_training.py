@@ -49,9 +49,19 @@ def interrupt_at(monkeypatch, steps):
 def test_a_run_folder_holds_its_record_log_and_pictures(data, tmp_path):
     folder = tmp_path / "run"
     wholepart.train("welis", data, folder, steps=12, tensorboard=True, **TINY)
-    assert {path.name for path in folder.iterdir()} >= {"weights.safetensors", "preview.png", "curves.png", "tensorboard"}
+    assert {path.name for path in folder.iterdir()} >= {
+        "weights.safetensors",
+        "preview.png",
+        "curves.png",
+        "tensorboard",
+    }
     facts = record(folder)
-    assert (facts["steps"], facts["finished"], facts["processes"], facts["version"]) == (12, True, 1, wholepart.__version__)
+    assert (facts["steps"], facts["finished"], facts["processes"], facts["version"]) == (
+        12,
+        True,
+        1,
+        wholepart.__version__,
+    )
     assert (facts["config"]["batch"], len(facts["data"]["hash"]), facts["rig"]["viewpoint_rule"]) == (2, 64, "ring")
     assert [row["stage"] for row in rows(folder)] == ["background", "cameras", "scenes", "prior"]
 
@@ -119,7 +129,10 @@ def test_a_non_finite_loss_never_reaches_a_checkpoint(data, tmp_path, monkeypatc
         assert all(tensor.isfinite().all() for tensor in wholepart.load(tmp_path / folder).state_dict().values())
 
 
-@pytest.mark.parametrize(("budget", "expected"), [(Budget(steps=110), [5, 84, 21]), (Budget(steps=2), [1, 1, 0]), (Budget(minutes=115 / 60), [5, 84, 21])])
+@pytest.mark.parametrize(
+    ("budget", "expected"),
+    [(Budget(steps=110), [5, 84, 21]), (Budget(steps=2), [1, 1, 0]), (Budget(minutes=115 / 60), [5, 84, 21])],
+)
 def test_stages_share_the_budget(budget, expected):
     stages = [Stage("", [], None, 1, 1, share, 1, cap) for share, cap in ((0.5, 5), (0.8, None), (0.2, None))]
     at, lengths = Position(), []
@@ -147,7 +160,16 @@ def test_processes_get_different_scenes(data):
     assert len({round(float(scene.double().sum()), 2) for batch in batches for scene in batch.image}) == 6
 
 
-@pytest.mark.parametrize(("options", "message"), [({"minutes": 0}, "positive"), ({"minutes": 1, "steps": 1}, "not both"), ({"flow": 1}, "try flows"), ({"slots": 1}, "from 2 to"), ({"preset": "slow"}, "no preset")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"minutes": 0}, "positive"),
+        ({"minutes": 1, "steps": 1}, "not both"),
+        ({"flow": 1}, "try flows"),
+        ({"slots": 1}, "from 2 to"),
+        ({"preset": "slow"}, "no preset"),
+    ],
+)
 def test_bad_requests_are_named_and_write_nothing(data, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         wholepart.train("welis", data, tmp_path / "run", **options)
@@ -157,9 +179,25 @@ def test_bad_requests_are_named_and_write_nothing(data, tmp_path, options, messa
 def test_sigterm_saves_first_and_the_same_command_goes_on(data, tmp_path):
     pytest.importorskip("tyro")
     folder = tmp_path / "run"
-    words = [sys.executable, "-m", "wholepart", "train", "welis", data, "--out", folder, "--resolution", "16", "--batch", "2", "--resume"]
+    words = [
+        sys.executable,
+        "-m",
+        "wholepart",
+        "train",
+        "welis",
+        data,
+        "--out",
+        folder,
+        "--resolution",
+        "16",
+        "--batch",
+        "2",
+        "--resume",
+    ]
     job = subprocess.Popen([*words, "--steps", "100000"])
-    while job.poll() is None and not ((folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size):
+    while job.poll() is None and not (
+        (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size
+    ):
         time.sleep(0.1)
     job.terminate()
     assert job.wait() == -signal.SIGTERM

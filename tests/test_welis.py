@@ -28,13 +28,31 @@ def test_the_paper_preset_has_the_layers_of_tables_3_to_7(paper):
 
     nets, z, g, v = paper.networks, 16, 32, 3
     assert weights(nets.cnn) == [(32, 3, 3, 3), (32, 32, 3, 3), (64, 32, 3, 3), (64, 64, 3, 3)]
-    assert weights(nets.embedding, nets.expert, paper.flow) == [(128, v), (v, 128), (256, 1024 + v), (2 * g, 256), (16, g), (16, g)]
+    assert weights(nets.embedding, nets.expert, paper.flow) == [
+        (128, v),
+        (v, 128),
+        (256, 1024 + v),
+        (2 * g, 256),
+        (16, g),
+        (16, g),
+    ]
     assert weights(nets.sequence, nets.slot) == [(4 * 256, 2 * z + g), (4 * 256, 256), (2 * z, 256)]
-    assert weights(nets.evidence, nets.update) == [(256, 4 * z + 2 * g), (256, 256), (4 * 2 * z, 256), (4 * 2 * z, 2 * z)]
+    assert weights(nets.evidence, nets.update) == [
+        (256, 4 * z + 2 * g),
+        (256, 256),
+        (4 * 2 * z, 256),
+        (4 * 2 * z, 2 * z),
+    ]
     layer = [(3 * 256, 256), (256, 256), (1024, 256), (256, 1024)]
     assert weights(paper.prior) == [(7, 256), (256, 2 * z), *layer * 3, (2 * z, 256)]
     assert paper.prior.body[0].self_attn.num_heads == 8
-    assert weights(nets.projector, nets.broadcast) == [(512, z + v), (z, 512), (32, z + 2, 3, 3), *[(32, 32, 3, 3)] * 3, (4, 32, 1, 1)]
+    assert weights(nets.projector, nets.broadcast) == [
+        (512, z + v),
+        (z, 512),
+        (32, z + 2, 3, 3),
+        *[(32, 32, 3, 3)] * 3,
+        (4, 32, 1, 1),
+    ]
 
 
 def test_the_paper_recipe(paper):

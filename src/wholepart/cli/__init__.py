@@ -71,5 +71,6 @@ def _help() -> str:
     return (
         "usage: wholepart COMMAND ...\n\nLearn, without labels, to take scenes apart into objects.\n\n"
         f"{commands}\n\nDATA is a scene file or a named set (clevr-mv, clevr-aug:train).\n"
-        "RUN is a run folder or bundled weights (welis3d-clevr-mv).\n'wholepart COMMAND --help' lists a command's options."
+        "RUN is a run folder or bundled weights (welis3d-clevr-mv).\n"
+        "'wholepart COMMAND --help' lists a command's options."
     )

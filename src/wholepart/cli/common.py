@@ -22,7 +22,9 @@ Force = Annotated[bool, tyro.conf.arg(help="Replace the output if it exists.")]
 AsJson = Annotated[bool, tyro.conf.arg(help="Print one JSON object.")]
 PerScene = Annotated[bool, tyro.conf.arg(help="Also print each scene's scores.")]
 Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more objects than in training (welis3d).")]
-Iterations = Annotated[int | None, tyro.conf.arg(metavar="N", help="Iterations of inference. By default as in training.")]
+Iterations = Annotated[
+    int | None, tyro.conf.arg(metavar="N", help="Iterations of inference. By default as in training.")
+]
 SCENE_SUFFIXES = (".h5", ".hdf5")
 
 

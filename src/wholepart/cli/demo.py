@@ -5,7 +5,7 @@ from pathlib import Path
 from wholepart.cli.common import Force, parse
 from wholepart.files import check_target
 
-WEIGHTS, DATA, OBSERVED, SCENES = "welis-clevr-mv", "clevr-mv:test", [0, 3, 6], 4
+WEIGHTS, DATA, OBSERVED, SCENES = "welis3d-clevr-mv", "clevr-mv:test", [0, 3, 6], 4
 
 
 def demo(out: Path = Path("demo"), force: Force = False) -> None:
@@ -24,7 +24,8 @@ def demo(out: Path = Path("demo"), force: Force = False) -> None:
     save_sheets(picture, prediction_sheet(model, scenes[:], OBSERVED), sample_sheet(model.sample(SCENES, seed=0)))
     report = evaluate(model, scenes, observe=OBSERVED)
     print(
-        f"{WEIGHTS} saw 3 views of {SCENES} new scenes, and predicted the other 7: RMSE {report['rmse']:.3f}, mIoU {report['miou']:.2f}"
+        f"{WEIGHTS} saw 3 views of {SCENES} new scenes, and predicted the other 7: "
+        f"RMSE {report['rmse']:.3f}, mIoU {report['miou']:.2f}"
     )
     print(f"wrote {picture}")
 

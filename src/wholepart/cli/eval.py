@@ -1,10 +1,29 @@
 """``wholepart eval``."""
 
-from wholepart.cli.common import AsJson, Data, Observe, Iterations, PerScene, Run, Slots, load_model, parse, print_report, number_list
+from wholepart.cli.common import (
+    AsJson,
+    Data,
+    Iterations,
+    Observe,
+    PerScene,
+    Run,
+    Slots,
+    load_model,
+    number_list,
+    parse,
+    print_report,
+)
 
 
 def evaluate(
-    run: Run, data: Data, /, observe: Observe = None, slots: Slots = None, iterations: Iterations = None, json: AsJson = False, per_scene: PerScene = False
+    run: Run,
+    data: Data,
+    /,
+    observe: Observe = None,
+    slots: Slots = None,
+    iterations: Iterations = None,
+    json: AsJson = False,
+    per_scene: PerScene = False,
 ) -> None:
     """Score a model on the views that it did not observe, or on all if it observed all."""
     from wholepart.evaluation import report

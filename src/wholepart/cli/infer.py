@@ -2,12 +2,33 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Iterations, Observe, Run, Slots, load_model, is_picture, parse, protect_input, number_list
+from wholepart.cli.common import (
+    SCENE_SUFFIXES,
+    Data,
+    Force,
+    Iterations,
+    Observe,
+    Run,
+    Slots,
+    is_picture,
+    load_model,
+    number_list,
+    parse,
+    protect_input,
+)
 from wholepart.files import check_target
 
 
 def infer(
-    run: Run, data: Data, /, out: Path, observe: Observe = None, slots: Slots = None, iterations: Iterations = None, posterior_samples: int = 4, force: Force = False
+    run: Run,
+    data: Data,
+    /,
+    out: Path,
+    observe: Observe = None,
+    slots: Slots = None,
+    iterations: Iterations = None,
+    posterior_samples: int = 4,
+    force: Force = False,
 ) -> None:
     """Predict every view of each scene, with masks, from the observed views.
 

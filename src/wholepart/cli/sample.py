@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, load_model, is_picture, parse
+from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, is_picture, load_model, parse
 from wholepart.errors import InputError
 from wholepart.files import check_target
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import tyro
 
-from wholepart.cli.common import AsJson, PerScene, parse, print_report, number_list
+from wholepart.cli.common import AsJson, PerScene, number_list, parse, print_report
 
 
 def score(

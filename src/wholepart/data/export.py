@@ -14,7 +14,7 @@ from torch import Tensor
 from wholepart.errors import InputError
 from wholepart.files import replacing
 from wholepart.models.welis3d.scene import Scene3D
-from wholepart.models.welis3d.shapes import SHADOWS, surface_radius
+from wholepart.models.welis3d.shapes import SHADOWS, SURFACE, surface_radius
 from wholepart.scene import Scene
 
 INDEX = "scene.json"
@@ -40,7 +40,10 @@ class Gaussians:
     @staticmethod
     def of(scene: Scene3D, k: int) -> "Gaussians":
         frame, mine = scene.model.frame, scene.parts_of(k)
-        geometry, tone = (t[..., mine, :-SHADOWS].flatten(-2).detach().cpu().double() for t in (scene.parts.geometry, scene.parts.tone))
+        geometry, tone = (
+            t[..., mine, :-SHADOWS].flatten(-2).detach().cpu().double()
+            for t in (scene.parts.geometry, scene.parts.tone)
+        )
         axes = geometry.new_tensor(frame.axes) @ geometry[:, 1:].permute(2, 0, 1)
         covariance = frame.unit**2 * (axes @ axes.mT + scene.model.renderer.thickness**2 * torch.eye(3))
         return Gaussians(frame.to_world(geometry[:, 0].T), covariance, tone[0], tone[1], tone[2:].T.sigmoid())
@@ -67,7 +70,10 @@ def export(scene: Scene, out: str | PathLike[str], *, force: bool = False) -> No
             with replacing(folder / (name + suffix)) as target:
                 target.write_bytes(content)
         facts = {"label": k + 1, "presence": float(scene.presence[k]), "position": box.mean(0).tolist()}
-        objects.append(facts | {"box": {"min": box[0].tolist(), "max": box[1].tolist()}, "splat": name + ".ply", "mesh": name + ".glb"})
+        objects.append(
+            facts
+            | {"box": {"min": box[0].tolist(), "max": box[1].tolist()}, "splat": name + ".ply", "mesh": name + ".glb"}
+        )
     with replacing(folder / INDEX) as target:
         up = [row[2] for row in scene.model.frame.axes]
         target.write_text(json.dumps({"count": len(objects), "up": up, "objects": objects}, indent=1) + "\n", "utf-8")
@@ -75,7 +81,10 @@ def export(scene: Scene, out: str | PathLike[str], *, force: bool = False) -> No
 
 def check_export(folder: Path, *, force: bool) -> list[Path]:
     """The files of an earlier export in `folder`, which only `force` may replace."""
-    earlier = [*folder.glob(INDEX), *(path for path in folder.glob("object-*") if path.stem[7:].isdigit() and path.suffix in (".ply", ".glb"))]
+    earlier = [
+        *folder.glob(INDEX),
+        *(path for path in folder.glob("object-*") if path.stem[7:].isdigit() and path.suffix in (".ply", ".glb")),
+    ]
     if earlier and not force:
         raise InputError(f"{earlier[0]} exists already; choose another folder, or pass --force to replace it")
     return earlier
@@ -90,13 +99,22 @@ def splat_file(gaussians: Gaussians) -> bytes:
 
     variance, axes = torch.linalg.eigh(gaussians.covariance)
     rotation = Rotation.from_matrix((axes * axes.det()[:, None, None]).numpy()).as_quat(scalar_first=True)
-    opacity = (1 - (-gaussians.gain.exp()).exp()).clamp(1e-6, MAX_OPACITY)
+    opacity = (1 - (-(2 * gaussians.gain).exp()).exp()).clamp(1e-6, MAX_OPACITY)
     widening = (surface_radius(gaussians.gain) / math.sqrt(2 * math.log(2))).clamp(min=1).sqrt()
     scale = (variance.sqrt() * widening[:, None]).log()
-    columns = [gaussians.mean, torch.zeros_like(gaussians.mean), (gaussians.colour - 0.5) / SH_0, opacity.logit()[:, None], scale]
+    columns = [
+        gaussians.mean,
+        torch.zeros_like(gaussians.mean),
+        (gaussians.colour - 0.5) / SH_0,
+        opacity.logit()[:, None],
+        scale,
+    ]
     rows = np.hstack([torch.cat(columns, 1).numpy(), rotation]).astype("<f4")
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
-    return "\n".join([*header, *(f"property float {name}" for name in PLY_FIELDS.split()), "end_header\n"]).encode() + rows.tobytes()
+    return (
+        "\n".join([*header, *(f"property float {name}" for name in PLY_FIELDS.split()), "end_header\n"]).encode()
+        + rows.tobytes()
+    )
 
 
 def mesh_file(gaussians: Gaussians, box: Tensor) -> bytes:
@@ -106,13 +124,19 @@ def mesh_file(gaussians: Gaussians, box: Tensor) -> bytes:
     from skimage.measure import marching_cubes
 
     step = float((box[1] - box[0]).max()) / VOXELS
-    axes = [torch.arange(float(low) - 3 * step, float(high) + 4 * step, step, dtype=torch.float64) for low, high in box.T]
+    axes = [
+        torch.arange(float(low) - 3 * step, float(high) + 4 * step, step, dtype=torch.float64) for low, high in box.T
+    ]
     density = gaussians.log_density(torch.cartesian_prod(*axes)).logsumexp(0).view([len(axis) for axis in axes]).numpy()
-    level = min(math.log(math.log(2)), density.max() - 1)  # a faint object still gets a surface
+    level = min(SURFACE, density.max() - 1)  # a faint object still gets a surface
     density[binary_fill_holes(density > level) & (density <= level)] = level + 1
-    vertices, faces, _, _ = marching_cubes(np.pad(density, 1, constant_values=level - 10), level, gradient_direction="ascent")
+    vertices, faces, _, _ = marching_cubes(
+        np.pad(density, 1, constant_values=level - 10), level, gradient_direction="ascent"
+    )
     vertices = (torch.from_numpy(vertices.astype(np.float64)) - 1) * step + torch.stack([axis[0] for axis in axes])
     srgb = (gaussians.log_density(vertices) + gaussians.paint[:, None]).softmax(0).T @ gaussians.colour
-    linear = torch.where(srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)  # glTF's vertex colours are linear
+    linear = torch.where(
+        srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4
+    )  # glTF's vertex colours are linear
     mesh = trimesh.Trimesh(vertices.numpy(), faces, vertex_colors=(255 * linear).round().byte().numpy(), process=False)
     return trimesh.exchange.gltf.export_glb(trimesh.Scene(mesh), include_normals=True)

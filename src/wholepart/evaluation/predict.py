@@ -86,7 +86,7 @@ def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT
     tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
     if cameras.valid.all():
         del tensors["valid"]
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, (kind, _) in LAYOUT.items():
         if name in names and isinstance(tensor := tensors.get(name), Tensor):
             tensor = (255 * tensor).round().byte() if name in INTENSITIES else tensor

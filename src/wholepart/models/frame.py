@@ -62,7 +62,8 @@ class Frame:
         skewed = (rotation.mT @ rotation - torch.eye(3, device=pose.device)).abs().amax((-1, -2)) > 0.02
         if (bad := skewed | (intrinsics[..., :2] <= 0).any(-1)).any():
             raise InputError(
-                f"the camera of {first_place(bad)} is impossible: its pose must hold a rotation, and fx and fy must be positive"
+                f"the camera of {first_place(bad)} is impossible: "
+                "its pose must hold a rotation, and fx and fy must be positive"
             )
         turn = (rotation.mT @ pose.new_tensor(self.axes)) * pose.new_tensor([[1], [-1], [-1]])  # right, down, forward
         eye = self.from_world(pose[..., :3, 3] - pose.new_tensor(self.origin))

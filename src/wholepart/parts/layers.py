@@ -10,8 +10,8 @@ def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -
     """Linear layers with `activation` between them. A `gain` under 1 starts the output near zero."""
     linears = [nn.Linear(a, b) for a, b in pairwise(sizes)]
     with torch.no_grad():
-        linears[-1].weight *= gain
-        linears[-1].bias *= gain
+        for parameter in linears[-1].parameters():
+            parameter.mul_(gain)
     return nn.Sequential(*[module for linear in linears for module in (activation(), linear)][1:])
 
 

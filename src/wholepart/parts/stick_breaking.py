@@ -22,7 +22,7 @@ def stick_breaking_kl(logit: Tensor, tau1: Tensor, tau2: Tensor, alpha: float) -
 
 
 def unordered_presence_kl(logit: Tensor, alpha: float) -> Tensor:
-    """`stick_breaking_kl` for objects in no order: the likeliest come first, and the Betas take their conjugate update."""
+    """`stick_breaking_kl` for objects in no order: the likeliest first, and the Betas by their conjugate update."""
     logit = logit.sort(-1, descending=True).values
     zeta = logit.detach().sigmoid()
     first_absent = pad(zeta[..., :-1], (1, 0), value=1) - zeta

@@ -19,7 +19,8 @@ class Feed:
         """`scenes` is anything with a length that an index turns into the `Views` of one scene."""
         if not hasattr(scenes, "__len__") or not hasattr(scenes, "__getitem__"):
             raise InputError(
-                f"training data must be a path, a set's name or a Dataset of Views with a length, not {type(scenes).__name__}"
+                f"training data must be a path, a set's name or a Dataset of Views with a length, "
+                f"not {type(scenes).__name__}"
             )
         if isinstance(scenes, Views):
             scenes = scenes.batched()
@@ -53,7 +54,8 @@ class Feed:
             scene = self._scene(row)
             if scene.layout != first.layout:
                 raise InputError(
-                    f"scenes must share an image size and fields, but a view of scene 0 has {first.layout} and one of scene {row} has {scene.layout}"
+                    f"scenes must share an image size and fields, but a view of scene 0 has {first.layout} "
+                    f"and one of scene {row} has {scene.layout}"
                 )
             for name, tensor in scene.fields().items():
                 digest.update(

@@ -162,7 +162,8 @@ def _check_free(folder: Path, *, force: bool) -> None:
     taken = [name for name in RUN_FILES if (folder / name).exists()]
     if taken and not force:
         raise InputError(
-            f"{folder} already holds {taken[-1]}; choose another folder, or pass --resume to go on or --force to replace it"
+            f"{folder} already holds {taken[-1]}; "
+            "choose another folder, or pass --resume to go on or --force to replace it"
         )
 
 

@@ -50,7 +50,8 @@ class Record:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error}); restore it from a copy") from error
         raise InputError(
-            f"{path} has format {version!r}, but this wholepart reads format {FORMAT}; if a newer wholepart wrote it, upgrade"
+            f"{path} has format {version!r}, but this wholepart reads format {FORMAT}; "
+            "if a newer wholepart wrote it, upgrade"
         )
 
     def write(self, folder: Path) -> None:

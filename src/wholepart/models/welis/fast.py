@@ -35,7 +35,11 @@ class FastNetworks(Networks):
         self.backdrop = Backdrop(viewpoint_size, size)
         self.backdrop_log_variance = nn.Parameter(torch.full((CODE_SIZE,), -6.0))
         self.lens, self.places = Lens(viewpoint_size), Places((config.global_latent - CODE_SIZE) // CELL)
-        self.encoder, self.sequence, self.patches = MapEncoder(48, (64, 64)), PeakSequence(config.slots, z), PatchDecoder(z)
+        self.encoder, self.sequence, self.patches = (
+            MapEncoder(48, (64, 64)),
+            PeakSequence(config.slots, z),
+            PatchDecoder(z),
+        )
         self.evidence, self.memory = mlp(4 * z + CONTEXT, 128, 64), nn.LSTMCell(64, 64)
         self.update = mlp(64, 4 * z, gain=0.1)
         self.register_buffer("viewpoint_mean", torch.zeros(viewpoint_size))

@@ -46,10 +46,10 @@ def stages(model: "WeLIS") -> list[Stage]:
     ]
     if model.prior is not None and separate:
         objective = partial(prior_objective, model)
-        measure, views = (partial(_measure_slots, model), 3) if config.networks == "fast" else (None, config.max_observed)
-        plan.append(
-            main("prior", [model.prior], objective, views=views, share=config.prior_share, begin=measure)
+        measure, views = (
+            (partial(_measure_slots, model), 3) if config.networks == "fast" else (None, config.max_observed)
         )
+        plan.append(main("prior", [model.prior], objective, views=views, share=config.prior_share, begin=measure))
     return _preparation(model, networks) + plan if isinstance(networks, FastNetworks) else plan
 
 

@@ -61,7 +61,11 @@ class Surroundings:
         """Whole images (B, V, 3, H, W). The basis is coloured before it is looked up, which leaves three channels."""
         smooth = paint(self.smooth.flatten(-2), code[:, None]).unflatten(-1, self.smooth.shape[-2:])
         texture = paint(self.texture.flatten(-2), code).unflatten(-1, self.texture.shape[-2:])
-        return enlarge(smooth, size).add_(self._sharp(texture, lattice(size, code.device).at).unflatten(-1, size)).clamp_(0, 1)
+        return (
+            enlarge(smooth, size)
+            .add_(self._sharp(texture, lattice(size, code.device).at).unflatten(-1, size))
+            .clamp_(0, 1)
+        )
 
     def _sharp(self, texture: Tensor, at: Tensor) -> Tensor:
         across, nearness = (self.to_ground @ nn.functional.pad(at.mT, (0, 0, 0, 1), value=1)).split([2, 1], 2)

@@ -14,10 +14,8 @@ class WeLIS3DConfig(Config):
     """The longer side, in pixels, at which the model looks at images. It renders at any size."""
     slots: int = bounded(8, 1, 64)
     """The most parts in a scene. A compact object is one part."""
-    gaussians: int = bounded(28, 8, 256)
-    """3D Gaussians in a part."""
-    latent: int = bounded(24, 2, 256)
-    """Size of a part's code."""
+    levels: int = bounded(3, 1, 32)
+    """3D Gaussians in each of a part's 8 sectors. It has 5 more on its axis, and 5 for its shadow."""
     places: int = bounded(256, 64, 2048)
     """Places in the global latent's map."""
     flows: int = bounded(16, 0, 256)
@@ -30,9 +28,9 @@ class WeLIS3DConfig(Config):
     """Concentration of the stick-breaking prior: the smaller, the more evidence a part needs."""
     beta: float = bounded(0.02, 0, 100)
     """Weight of the global latent's KL."""
-    code_beta: float = bounded(0.1, 0, 100)
+    code_beta: float = bounded(0.03, 0, 100)
     """Weight of the codes' KL to N(0, I), which stands in for the Structured Prior in the first stage."""
-    crispness: float = bounded(0.3, 0, 100)
+    crispness: float = bounded(0.6, 0, 100)
     """Nats charged for alpha (1 - alpha) at each pixel of each part, so that objects are opaque."""
     max_observed: int = bounded(4, 1, 64)
     """The most views observed in a training step. Inference takes any number."""

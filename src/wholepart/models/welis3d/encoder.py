@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from wholepart.models.welis3d.background import rays
 from wholepart.models.welis3d.renderer import Renderer
-from wholepart.models.welis3d.shapes import POSE
+from wholepart.models.welis3d.sectors import SECTORS, Sectors, turns
+from wholepart.models.welis3d.shapes import LOCAL, POSE, SHARED
 from wholepart.parts.layers import mlp, read_maps
 from wholepart.parts.map_encoder import CONTEXT, Peaks
 from wholepart.parts.pixels import salience
 from wholepart.parts.places import extent, project
 
-SIDE, REACH = 6, 1.35  # the closer look is a lattice of SIDE^3 points, out to this many usual radii
-POINT, HIDDEN = 6, 128
+RADII, HEIGHTS = [0.4, 0.75, 1.05, 1.35], [-0.9, -0.3, 0.3, 0.9]  # of the closer look's points, in usual radii
+POINT, STATE = 6, 64
 LIGHTS, MAX_SLANT = 7, 0.45
 
 
@@ -44,48 +46,71 @@ class Observation:
         return read_maps(maps, project(self.camera, points)[0] / extent(self.image.shape[-2:], points.device))
 
 
+@dataclass
+class Guess:
+    """The first guess at K parts, and what refinement needs to know of how they were seen."""
+
+    latent: Tensor
+    log_variance: Tensor
+    logit: Tensor
+    state: Tensor
+    """(B, K, SECTORS, STATE)."""
+    rays: Tensor
+    """(B, K, 3, 3): the mean over views of d d^T, for the direction d from which the part is seen."""
+    contrast: Tensor
+    """(B, K, 1): the squared difference between the part's colour and the background's."""
+
+
 class PartEncoder(nn.Module):
-    cube: Tensor
+    points: Tensor
 
-    def __init__(self, latent: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.place = mlp(CONTEXT, 3, gain=0.1)
-        self.point = nn.Linear(7, POINT)
-        self.look = nn.Sequential(mlp(2 * POINT * SIDE**3 + CONTEXT + 6, HIDDEN), nn.LayerNorm(HIDDEN), nn.SiLU())
-        self.head = mlp(HIDDEN + CONTEXT, 192, 2 * (POSE + latent) + 1, gain=0.1)
-        axis = torch.linspace(-REACH, REACH, SIDE) * (1 - 1 / SIDE)
-        self.register_buffer("cube", torch.cartesian_prod(axis, axis, axis), persistent=False)
+        radius, angle, height = torch.cartesian_prod(*map(torch.tensor, (RADII, [-0.196, 0.196], HEIGHTS))).T
+        points = torch.stack([radius * angle.cos(), radius * angle.sin(), height], 1) @ turns().mT
+        self.register_buffer("points", nn.functional.pad(points.flatten(0, 1), (0, 0, 0, 1)), persistent=False)
+        self.sectors, self.place, self.point = Sectors(), mlp(CONTEXT, 3, gain=0.1), nn.Linear(7, POINT)
+        self.look = nn.Sequential(nn.Linear(2 * POINT * len(radius), 32), nn.LayerNorm(32), nn.SiLU())
+        self.mix, self.common = nn.Linear(32 * SECTORS + 6, STATE), nn.Linear(CONTEXT + 5, STATE)
+        self.side = nn.Parameter(torch.zeros(SECTORS, STATE))
+        self.local = nn.Sequential(nn.SiLU(), mlp(STATE, STATE, 2 * LOCAL + 3))
+        self.shared = nn.Sequential(nn.SiLU(), mlp(2 * STATE, 128, 2 * SHARED + 1, gain=0.3))
 
-    def forward(self, seen: Observation, peaks: Peaks, radius: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The latents' means and log-variances, the presence logits, and features for refinement."""
+    def forward(self, seen: Observation, peaks: Peaks, radius: Tensor) -> Guess:
         position = peaks.position + self.place(peaks.context)
-        centre, valid = position.detach(), seen.valid[:, :, None, None]
-        points = radius * (centre[:, :, None] + nn.functional.pad(self.cube, (0, 0, 0, 1)))
+        centre, valid, views = position.detach(), seen.valid[:, :, None, None], seen.valid.sum(1)[:, None, None]
+        points = radius * (centre[:, :, None] + self.points)
         values = seen.read(torch.cat([4 * seen.image - 2, seen.stands_out], 2), points.flatten(1, 2))
-        around, middle = values.unflatten(-1, points.shape[1:3]).transpose(2, 3).split([SIDE**3, 1], -1)
+        around, middle = values.unflatten(-1, points.shape[1:3]).transpose(2, 3).split([len(self.points) - 1, 1], -1)
+        middle = middle[:, :, :, :3, 0]
         # A view in which something else stands in front should not set the part's colour.
-        hidden_by = (middle[:, :, :, :3] - peaks.colour.detach()[:, None, :, :, None]).square().sum(3)
-        trust = (-3 * hidden_by).masked_fill(~valid, -torch.inf).softmax(1)
-        own = (trust[..., None] * middle[:, :, :, :3]).sum(1, keepdim=True)
-        unlike = around[:, :, :, :3] - own
-        distance = (unlike * unlike).sum(3, keepdim=True).sqrt()
-        facing = (nn.functional.normalize(seen.camera[:, :, 2:, :3], dim=-1) @ self.cube.T)[:, :, None]
-        covered = (middle[:, :, :, :3] - own).norm(dim=3, keepdim=True)
-        rest = [distance, 2 * around[:, :, :, 3:], facing.expand_as(distance), covered.expand_as(distance)]
-        point = (
-            nn.functional.silu(self.point.weight @ torch.cat([unlike, *rest], 3) + self.point.bias[:, None])
-            * valid[..., None]
-        )
-        pooled = [point.sum(1).flatten(2) / valid.sum(1), point.amax(1).flatten(2)]
+        hidden_by = (middle - peaks.colour.detach()[:, None]).square().sum(3, keepdim=True)
+        own = ((-3 * hidden_by).masked_fill(~valid, -torch.inf).softmax(1) * middle).sum(1)
+        behind = (seen.read(seen.background, radius * centre).mT * valid).sum(1) / views
+        contrast = ((own + 2) / 4 - behind).square().sum(-1, keepdim=True)
+        ray = nn.functional.normalize(rays(seen.camera)[0].mT - radius * centre[:, None], dim=-1) * valid
 
-        own = own[:, 0, :, :, 0]
-        hidden = self.look(torch.cat([*pooled, peaks.context, own, centre / 3], -1))
-        hidden = torch.cat([hidden, peaks.context], -1)
-        out = self.head(hidden)
-        (mean, log_variance), logit = out[..., :-1].chunk(2, -1), out[..., -1]
-        start = torch.cat([position, torch.zeros_like(logit)[..., None], 1.2 * own], -1)
-        mean = mean + nn.functional.pad(start, (0, mean.shape[-1] - POSE))
-        return mean, (log_variance - 6).clamp(-12, 2), 3 * (peaks.heat + logit), hidden
+        unlike = around[:, :, :, :3] - own[:, None, :, :, None]
+        distance = (unlike * unlike).sum(3, keepdim=True).sqrt()
+        covered = (middle - own[:, None]).norm(dim=3)[..., None, None].expand_as(distance)
+        rest = [distance, 2 * around[:, :, :, 3:], (ray @ self.points[:-1].T)[:, :, :, None], covered]
+        point = self.point.weight @ torch.cat([unlike, *rest], 3) + self.point.bias[:, None]
+        point = nn.functional.silu(point) * valid[..., None]
+        pooled = torch.cat([point.sum(1) / views[..., None], point.amax(1)], 2).unflatten(-1, (SECTORS, -1))
+        look = self.sectors.around(self.look(pooled.transpose(2, 3).flatten(3)))
+
+        vectors = [self.sectors.into(vector) for vector in (centre / 4, 2 * ray.sum(1) / views)]
+        common = self.common(torch.cat([peaks.context, own, 4 * contrast, 2 / views.expand_as(contrast)], -1))
+        state = self.mix(torch.cat([look, *vectors], -1)) + common[:, :, None] + self.side
+        local, local_spread, shift = self.local(state).split([LOCAL, LOCAL, 3], -1)
+        shared, spread, logit = self.shared(torch.cat([state.mean(2), state.amax(2)], -1)).split(
+            [SHARED, SHARED, 1], -1
+        )
+        start = torch.cat([position + self.sectors.out_of(shift), torch.zeros_like(logit), 1.2 * own], -1)
+        latent = torch.cat([shared + nn.functional.pad(start, (0, SHARED - POSE)), 2 * local.flatten(2)], -1)
+        log_variance = (torch.cat([spread, local_spread.flatten(2)], -1) - 6).clamp(-12, 2)
+        spans = ray.permute(0, 2, 3, 1) @ ray.transpose(1, 2) / views[..., None]
+        return Guess(latent, log_variance, 3 * (peaks.heat + logit[..., 0]), state, spans, contrast)
 
 
 class LightFinder(nn.Module):

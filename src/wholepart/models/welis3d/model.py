@@ -59,13 +59,13 @@ class WeLIS3D(Model):
         self.background, self.places = Background(), Places(config.places)
         self.experts, self.peaks = MapEncoder(32, (64,)), PeakReader()
         self.flow = PlanarFlow(config.places * CELL, config.flows) if config.flows else None
-        self.encoder, self.light_finder = PartEncoder(config.latent), LightFinder()
-        self.refiner = Refiner(config.latent) if config.iterations else None
+        self.encoder, self.light_finder = PartEncoder(), LightFinder()
+        self.refiner = Refiner(config.levels) if config.iterations else None
         self.shapes, self.renderer = (
-            ShapeDecoder(config.latent, config.gaussians),
+            ShapeDecoder(config.levels),
             Renderer(2 * THICKNESS / config.resolution),
         )
-        self.grouping, self.prior = Grouping(), ScenePrior(config.slots, config.latent, CODE_SIZE + 2, config.places)
+        self.grouping, self.prior = Grouping(), ScenePrior(config.slots, CODE_SIZE + 2, config.places)
 
     def stages(self) -> list[Stage]:
         return stages(self)
@@ -108,13 +108,13 @@ class WeLIS3D(Model):
         experts = self.experts(seen.image, seen.image - seen.background, seen.camera, self.places)
         whole, whole_kl = draw_through(product_of_experts(experts, seen.valid), self.flow, draw=draw)
         peaks, radius = self.peaks(whole, self.places, self.config.slots), self.places.radius
-        latent, log_variance, logit, hidden = self.encoder(seen, peaks, radius)
+        guess = self.encoder(seen, peaks, radius)
+        latent, logit, state = guess.latent, guess.logit, guess.state
         light = self.light_finder(seen, radius * latent[..., POSITION], logit.sigmoid(), self.renderer)
         now = first = Estimate(latent, latent.new_zeros(()), logit, light)
         first_cost = None
         if self.refiner is not None and self.config.iterations:
             canvas, pixels = self.pixels(seen, random=random_pixels)
-            state, views = self.refiner.begin(hidden), seen.valid.sum(1)
             for i in range(self.config.iterations):
                 gradient, cost = self._gradient(
                     now, canvas, pixels, seen.valid, keep=i == 0 and torch.is_grad_enabled()
@@ -122,10 +122,10 @@ class WeLIS3D(Model):
                 first_cost = cost if i == 0 else first_cost
                 if i < self.trained_iterations:
                     before = state
-                    now, state = self.refiner(now, gradient, before, views, 1.0)
+                    now, state = self.refiner(now, gradient, before, guess, 1.0)
                 else:  # the last trained step again, more and more gently
-                    now, _ = self.refiner(now, gradient, before, views, 0.6 * 0.9 ** (i - self.trained_iterations))
-        return Posterior(whole, whole_kl, first, now, log_variance, first_cost)
+                    now, _ = self.refiner(now, gradient, before, guess, 0.6 * 0.9 ** (i - self.trained_iterations))
+        return Posterior(whole, whole_kl, first, now, guess.log_variance, first_cost)
 
     def _gradient(
         self, now: Estimate, canvas: Canvas, pixels: Pixels, valid: Tensor, *, keep: bool

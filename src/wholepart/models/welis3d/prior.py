@@ -1,10 +1,10 @@
-"""The Structured Prior: the number of parts, the scene's background and light, then each part given the earlier ones."""
+"""The Structured Prior: the number of parts, the background and light, then each part given the earlier ones."""
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from wholepart.models.welis3d.shapes import POSE, POSITION, TINT
+from wholepart.models.welis3d.shapes import LATENT, POSITION, TINT
 from wholepart.parts.gaussian import Gaussian, GaussianMixture
 from wholepart.parts.layers import mlp
 from wholepart.parts.places import Places
@@ -45,14 +45,14 @@ class ScenePrior(nn.Module):
     """A part picks one of the `Places`, drawn to the global latent's heat and kept off the earlier parts; then its
     exact position and size, its tint and its code, each from a mixture that knows what came before."""
 
-    def __init__(self, slots: int, latent: int, setting: int, places: int) -> None:
+    def __init__(self, slots: int, setting: int, places: int) -> None:
         super().__init__()
         self.count, self.setting = nn.Parameter(torch.zeros(slots + 1)), MixtureHead(1, setting)
-        self.opening, self.embed = nn.Linear(setting + 1, WIDTH), nn.Linear(POSE + latent, WIDTH)
+        self.opening, self.embed = nn.Linear(setting + 1, WIDTH), nn.Linear(LATENT, WIDTH)
         self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
         self.where = mlp(WIDTH, 16, places, gain=0.1)
         self.heat, self.repulsion = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.zeros(RINGS))
-        self.sizes = [TINT.start, 3, latent]
+        self.sizes = [TINT.start, 3, LATENT - TINT.stop]
         self.heads = nn.ModuleList(
             MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)
         )
@@ -66,7 +66,7 @@ class ScenePrior(nn.Module):
             head.measure(values[present])  # type: ignore[operator]
 
     def log_prob(self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places) -> Tensor:
-        """Of the first `count` (B,) of the parts (B, K, Z), and of the background and light (B, C), given heat (B, N)."""
+        """Of the first `count` (B,) parts (B, K, Z) and of the background and light (B, C), given heat (B, N)."""
         hidden, logits = self._next(latent[:, :-1], count, setting, heat, places)
         place, groups = self._split(latent, places)
         each = logits.log_softmax(-1).gather(-1, place[..., None])[..., 0]
@@ -108,7 +108,7 @@ class ScenePrior(nn.Module):
         apart = (latent[:, :, None, POSITION] - places.anchors / places.radius).norm(dim=-1)
         ring = (4 * apart).long().clamp(max=RINGS - 1)
         # A sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
-        pushes = 3 * self.repulsion.flip(0).cumsum(0).flip(0)[ring]
+        pushes = 3 * self.repulsion.flip(0).cumsum(0).flip(0).index_select(0, ring.flatten()).view_as(ring)
         return hidden, self.where(hidden) + 5 * self.heat * heat[:, None] + nn.functional.pad(
             pushes.cumsum(1), (0, 0, 1, 0)
         )

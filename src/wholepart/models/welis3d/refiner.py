@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from wholepart.models.welis3d.encoder import HIDDEN
-from wholepart.models.welis3d.shapes import POSE, TRAITS
+from wholepart.models.welis3d.encoder import STATE, Guess
+from wholepart.models.welis3d.sectors import SECTORS, Sectors
+from wholepart.models.welis3d.shapes import CORE, LOCAL, SHARED, TRAITS
 from wholepart.parts.layers import mlp
-from wholepart.parts.map_encoder import CONTEXT
 
-STATE = 96
+NOTES = 16  # what the network notes of each Gaussian's gradient
 
 
 @dataclass
@@ -28,28 +28,50 @@ class Estimate:
 
 
 class Refiner(nn.Module):
-    def __init__(self, latent: int) -> None:
+    def __init__(self, levels: int) -> None:
         super().__init__()
-        size = POSE + latent
-        self.begin = nn.Linear(HIDDEN + CONTEXT, STATE)
-        self.think = mlp(STATE + 2 * size + 3, 128, STATE)
-        self.step = nn.Sequential(nn.SiLU(), mlp(STATE, 2 * size + 1 + 32, gain=0.1))
-        self.notice, self.rate = nn.Linear(2 * TRAITS, 32), nn.Sequential(nn.SiLU(), mlp(32, TRAITS, gain=0.1))
-        self.light_rate = nn.Parameter(torch.tensor(0.0))
+        self.sectors, self.notice = Sectors(), nn.Sequential(nn.Linear(TRAITS, NOTES), nn.SiLU())
+        self.own, self.common = (
+            nn.Linear(STATE + levels * NOTES + 2 * LOCAL + 6, STATE),
+            nn.Linear(2 * SHARED + 3, STATE),
+        )
+        self.tell, self.hear = nn.Sequential(nn.SiLU(), nn.Linear(STATE, 16)), mlp(16 * SECTORS, STATE, STATE, gain=0.5)
+        self.local = nn.Sequential(nn.SiLU(), mlp(STATE, 2 * LOCAL + 3, gain=0.1))
+        self.shared = nn.Sequential(nn.SiLU(), mlp(STATE, STATE, 2 * SHARED + 1 + TRAITS, gain=0.1))
+        self.rate = mlp(NOTES, TRAITS, gain=0.1)
+        self.firmness, self.light_rate = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.tensor(0.0))
 
     def forward(
-        self, now: Estimate, gradient: Estimate, state: Tensor, views: Tensor, pace: float
+        self, now: Estimate, gradient: Estimate, state: Tensor, guess: Guess, pace: float
     ) -> tuple[Estimate, Tensor]:
-        """The next estimate and state. `views` (B,) counts the observed views, and `pace` scales the step."""
+        """The next estimate and state. `pace` scales the step."""
+        # As in Gauss-Newton: a faint part must move as far as a bright one, and a part moves freely along its rays.
+        sight = 0.2 / (guess.contrast + 0.05)
+        stiffness = torch.diag(1 + 0.15 * (4 * self.firmness).exp()) - guess.rays
+        pull, slope, local_slope = (gradient.latent / 20).split([3, SHARED - 3, SECTORS * LOCAL], -1)
+        pull = torch.linalg.solve_ex(stiffness, (0.3 * sight * pull)[..., None]).result[..., 0]
+        pull = pull * (1 + pull.square().sum(-1, keepdim=True)).pow(-0.35)
         # asinh keeps the size of a gradient, which says how far the optimum is.
-        slope, urge = (gradient.latent / 20).asinh(), (gradient.logit[..., None] / 20).asinh()
-        evidence = [state, now.latent, slope, urge, now.logit[..., None] / 4, 2 / views[:, None, None].expand_as(urge)]
-        state = state + self.think(torch.cat(evidence, -1))
-        shift, rate, logit, advice = self.step(state).split([slope.shape[-1], slope.shape[-1], 1, 32], -1)
-        latent = now.latent + pace * (0.5 * shift - 0.5 * (2 * rate - 2.5).sigmoid() * slope)
+        slope, local_slope = torch.cat([pull, slope.asinh()], -1), (10 * sight * local_slope).asinh()
+        fine = (gradient.detail.permute(0, 2, 3, 1) * (sight[..., None] / 1.5)).asinh()
+        notes, urge = self.notice(fine), (gradient.logit[..., None] / 20).asinh()
 
-        fine = (gradient.detail / 1.5).asinh().permute(0, 2, 3, 1)
-        rates = self.rate(self.notice(torch.cat([fine, fine.abs()], -1)) + advice[:, :, None])
-        detail = now.detail - pace * ((2 * rates - 2.8).sigmoid() * fine).permute(0, 3, 1, 2)
+        shared, local = now.latent.split([SHARED, SECTORS * LOCAL], -1)
+        own = [part.reshape(*state.shape[:3], -1) for part in (state, notes[:, :, :-CORE], local, local_slope)]
+        own += [self.sectors.into(pull), self.sectors.into(2 * guess.rays[..., 2])]
+        common = self.common(torch.cat([shared, slope, urge, now.logit[..., None] / 4, sight], -1))
+        thought = self.own(torch.cat(own, -1)) + common[:, :, None]
+        state = 0.7 * state + thought + self.hear(self.sectors.around(self.tell(thought)))
+        local_shift, local_rate, nudge = self.local(state).split([LOCAL, LOCAL, 3], -1)
+        shift, rate, logit, advice = self.shared(state.mean(2)).split([SHARED, SHARED, 1, TRAITS], -1)
+
+        shift = torch.cat(
+            [0.5 * shift + nn.functional.pad(self.sectors.out_of(nudge), (0, SHARED - 3)), local_shift.flatten(2)], -1
+        )
+        rate = 0.5 * (2 * torch.cat([rate, local_rate.flatten(2)], -1) - 2).sigmoid()
+        latent = now.latent + pace * (shift - rate * torch.cat([slope, local_slope], -1))
+        correction = (2 * (self.rate(notes) + advice[:, :, None]) - 3.3).sigmoid() * fine
         light = now.light - pace * 0.01 * (3 * self.light_rate).exp() * (gradient.light / 50).asinh()
-        return Estimate(latent, detail, now.logit + pace * 3 * logit[..., 0], light), state
+        return Estimate(
+            latent, now.detail - pace * correction.permute(0, 3, 1, 2), now.logit + pace * 3 * logit[..., 0], light
+        ), state

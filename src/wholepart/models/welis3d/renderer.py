@@ -93,7 +93,7 @@ class Renderer(nn.Module):
             values = torch.cat([values, values[:, :, 1:2] * front[:, :, None]], 2)
         density, total, sums = splat(keys, values.transpose(2, 3), canvas.pixels).split([1, 1, 3 + depth], 3)
         colours, surface = (sums / (total + 1e-6)).split([3, int(depth)], 3)
-        alpha = (1 - (-density[:, :, :, 0].clamp(max=9)).exp()) * parts.presence[:, None, :, None]
+        alpha = (1 - (-density[:, :, :, 0].clamp(max=3).square()).exp()) * parts.presence[:, None, :, None]
         centre_depth = depths.detach().mean(-1)
         share, rest = occlude(alpha, centre_depth)
 

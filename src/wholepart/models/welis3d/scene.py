@@ -63,7 +63,9 @@ class Scene3D(Scene):
     def remove(self, k: int) -> "Scene3D":
         """Without object k. The others keep their numbers."""
         parts = replace(self.parts, presence=self.parts.presence * ~self.parts_of(k))
-        return replace(self, parts=parts, presence=self.presence.index_fill(0, self.part_of.new_tensor(k % len(self.presence)), 0))
+        return replace(
+            self, parts=parts, presence=self.presence.index_fill(0, self.part_of.new_tensor(k % len(self.presence)), 0)
+        )
 
     def move(self, k: int, by: Sequence[float] | Tensor) -> "Scene3D":
         """With object k moved by a displacement (x, y, z) in the user's world."""

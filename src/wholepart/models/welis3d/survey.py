@@ -27,7 +27,10 @@ def survey(seen: Observation, slots: int, ground: Tensor) -> Survey:
     """`ground` is the height of the background's plane, which means nothing if the background is plain."""
     axis = torch.linspace(-REACH, REACH, SIDE, device=seen.image.device)
     points = torch.cartesian_prod(axis, axis, axis)
-    hulls = [_hull(Observation(*(part[scene, None] for part in vars(seen).values())), points, ground) for scene in range(len(seen.image))]
+    hulls = [
+        _hull(Observation(*(part[scene, None] for part in vars(seen).values())), points, ground)
+        for scene in range(len(seen.image))
+    ]
     insides = [(points[hull > 0], hull[hull > 0]) for hull in hulls if hull.any()]
     if not insides:  # nothing stands out from the background
         return Survey(points, (points.norm(dim=1) < 0.7).float(), points.new_tensor(0.2), points.new_tensor(-0.5))
@@ -64,7 +67,8 @@ def _spread(points: Tensor, clusters: int) -> Tensor:
 
 def _thickest(points: Tensor, thickness: Tensor, radius: Tensor, most: int) -> Tensor:
     """Points picked as `Places.peaks` would, as long as the hull is not far thinner there than at its thickest."""
-    picks, enough = [], 0.3 * thickness.max()
+    picks: list[Tensor] = []
+    enough = 0.3 * thickness.max()
     while len(picks) < most and thickness.max() > enough:
         picks.append(points[thickness.argmax()])
         thickness = thickness * ((points - picks[-1]).norm(dim=1) > APART * radius)

@@ -1,0 +1,214 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from conftest import DEVICE
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.transform import Rotation
+
+import wholepart
+from wholepart import Cameras, InputError, SlotsFullWarning, Views
+from wholepart.models.frame import Frame
+from wholepart.models.welis3d.sectors import SECTORS, turns
+from wholepart.models.welis3d.shapes import CORE, LATENT, LOCAL, SHARED, ShapeDecoder
+
+
+@pytest.fixture
+def model():
+    return wholepart.load("welis3d-clevr-mv", DEVICE)
+
+
+@pytest.fixture
+def scene(model, clevr):
+    """Has six objects."""
+    return model.infer(clevr[0].select([0, 3, 6]))
+
+
+def matched(found, true):
+    """For each true place on the floor, the row of the nearest found one."""
+    cost = np.linalg.norm(true[:, None, :2] - found.cpu().numpy()[:, :2], axis=-1)
+    return linear_sum_assignment(np.nan_to_num(cost, nan=99))[1]
+
+
+@pytest.mark.parametrize(("name", "rmse", "miou"), [("clevr-mv", 0.042, 0.89), ("clevr-aug", 0.052, 0.82)])
+def test_bundled_weights_find_and_count_objects(name, rmse, miou):
+    model, scenes = wholepart.load(f"welis3d-{name}", DEVICE), wholepart.read(name).subset(range(24))
+    report = wholepart.evaluate(model, scenes, observe=[0, 3, 6])
+    assert (
+        report["rmse"] < rmse,
+        report["miou"] > miou,
+        report["amodal_iou"] > miou - 0.02,
+        report["count"] > 0.9,
+    ) == (True,) * 4
+    assert wholepart.evaluate(model.adjust(iterations=0), scenes, observe=[0, 3, 6])["rmse"] > report["rmse"]
+
+
+def test_positions_depths_and_order_are_in_the_users_world(scene, clevr):
+    true, cameras = clevr.arrays([0])["position"][0], clevr[0].cameras
+    rows = matched(scene.position, true)
+    np.testing.assert_allclose(scene.position[rows, :2].cpu(), true[:, :2], atol=0.2)
+    np.testing.assert_allclose(scene.box[rows, 0, 2].cpu(), 0, atol=0.25)  # they stand on the floor
+    rendering = scene.render(cameras).to("cpu")
+    centre_depth = ((cameras.pose[:, None, :3, 3] - scene.position[:6].cpu()) * cameras.pose[:, None, :3, 2]).sum(-1)
+    for view, k in np.ndindex(10, 6):
+        if (visible := rendering.label[view] == k + 1).any():
+            assert -1.2 < rendering.depth[view][visible].median() - centre_depth[view, k] < 0.1
+        assert (rendering.order[view, k] < rendering.order[view, :6])[
+            centre_depth[view] > centre_depth[view, k] + 0.3
+        ].all()
+    down = cameras.pose[0, 2, :3] @ torch.tensor([0.5 / 70, -31.5 / 70, -1])
+    assert rendering.depth[0, 63, 32] == pytest.approx(-cameras.pose[0, 2, 3] / down, rel=0.05)
+
+
+def test_a_model_in_another_world_sees_the_same(model, scene, clevr):
+    turn, views = torch.tensor(Rotation.random(random_state=0).as_matrix()).float(), clevr[0].select([0, 3, 6])
+    pose = views.cameras.pose.clone()
+    pose[:, :3] = turn @ pose[:, :3]
+    pose[:, :3, 3] = 100 * pose[:, :3, 3] + 70
+    moved, position, frame = Views(views.image, pose, views.cameras.intrinsics), scene.position.cpu(), model.frame
+    with pytest.raises(InputError, match="world that the model was trained in"):
+        model.infer(moved)
+    origin, axes = 100 * turn @ torch.tensor(frame.origin) + 70, turn @ torch.tensor(frame.axes)
+    model.frame = Frame(origin.tolist(), axes.tolist(), 100 * frame.unit, frame.distance)
+    torch.testing.assert_close(
+        model.infer(moved).position.cpu(), 100 * position @ turn.T + 70, atol=20, rtol=0, equal_nan=True
+    )
+
+
+def test_a_crop_of_the_cameras_is_a_crop_of_the_image(scene, clevr):
+    pose = clevr[0].cameras.pose[:1]
+    whole = scene.render(Cameras(pose, [210, 210, 96, 96], size=(192, 192)))  # drawn in several bands
+    crop = scene.render(Cameras(pose, [210, 210, 56, 36], size=(50, 100)))
+    torch.testing.assert_close(crop.amodal, whole.amodal[..., 60:110, 40:140], atol=0.02, rtol=0)
+    assert (crop.image - whole.image[:, 60:110, 40:140]).abs().mean() < 0.01
+
+
+def test_turning_a_code_by_one_sector_turns_the_shape():
+    decoder, latent = ShapeDecoder(3), torch.randn(1, 1, LATENT)
+    turned = torch.cat(
+        [latent[..., :3] @ turns()[1].T, latent[..., 3:SHARED], latent[..., SHARED:].roll(LOCAL, -1)], -1
+    )
+    a, b = (
+        decoder(z, decoder.traits(z), torch.ones(1, 1), torch.tensor(0.2)).geometry[0, ..., :-CORE]
+        for z in (latent, turned)
+    )
+    torch.testing.assert_close(torch.tensordot(turns()[1], a, 1).roll(a.shape[-1] // SECTORS, -1), b)
+
+
+def test_removing_an_object_shows_what_it_hid(scene):
+    before, after = scene.render(), scene.remove(1).render()
+    assert (scene.count, scene.remove(1).count) == (6, 5)
+    assert not after.amodal[:, 1].any()
+    assert not (after.label == 2).any()
+    torch.testing.assert_close(after.amodal[:, 2:], before.amodal[:, 2:], atol=1e-3, rtol=0)
+    for k in range(6):
+        scene = scene.remove(k)
+    torch.testing.assert_close(scene.render().image, before.background)  # shadows go too
+
+
+def test_moving_turning_and_scaling(scene):
+    box, image = scene.box[2], scene.render().image
+    torch.testing.assert_close(
+        scene.move(2, [1, -2, 0.5]).box[2], box + box.new_tensor([1, -2, 0.5]), atol=1e-3, rtol=0
+    )
+    quarter, double = scene.turn(2, 90), scene.scale(2, 2)
+    torch.testing.assert_close(quarter.box[2].diff(dim=0), box.diff(dim=0)[:, [1, 0, 2]], atol=1e-2, rtol=0)
+    torch.testing.assert_close(quarter.turn(2, -90).render().image, image, atol=1e-2, rtol=0)
+    torch.testing.assert_close(double.box[2].diff(dim=0), 2 * box.diff(dim=0), atol=0, rtol=0.1)
+    assert double.box[2, 0, 2].item() == pytest.approx(box[0, 2].item(), abs=0.1)
+    torch.testing.assert_close(double.box[3], scene.box[3])
+    torch.testing.assert_close(scene.render().image, image)  # the original is untouched
+
+
+def test_copying_and_bringing_in_objects(model, scene, clevr):
+    other = model.infer(clevr[1].select([0, 3, 6]))
+    grown = scene.copy(0, by=[0, 0, 2.5]).insert(other, 1)
+    assert grown.count == 8
+    torch.testing.assert_close(
+        grown.position[-2], scene.position[0] + scene.position.new_tensor([0, 0, 2.5]), atol=1e-3, rtol=0
+    )
+    torch.testing.assert_close(grown.render().amodal[:, -1], other.render().amodal[:, 1], atol=1e-2, rtol=0)
+
+
+def test_bad_edits_are_named(model, scene):
+    for edit, message in [
+        (lambda: scene.remove(7), r"objects \[0, 1, 2, 3, 4, 5\]"),
+        (lambda: scene.move(0, [1, 2]), "three finite"),
+        (lambda: scene.scale(0, 0), "positive"),
+        (lambda: model.sample(2).remove(0), "one scene"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            edit()
+
+
+def test_touching_parts_of_one_colour_are_one_object(model, scene):
+    """A chain of three overlapping copies is one object, though its ends are apart; nothing else joins it."""
+    step = scene.box[0].diff(dim=0)[0] * scene.box.new_tensor([0, 0, 0.7])
+    chain = scene.copy(0, by=2 * step).copy(0, by=step)
+    leader = model.grouping(chain.parts.batched())[0]
+    first = int(chain.parts_of(0).nonzero())
+    assert leader.tolist() == [*range(8), first, first]
+
+
+def test_more_slots_count_more_objects_and_full_ones_are_reported(model, clevr):
+    scene = model.infer(clevr[0])
+    crowded = scene
+    for k in range(6):
+        crowded = crowded.remove(k)
+    for i, (x, y) in enumerate((x, y) for x in (-2.6, 0, 2.6) for y in (-2.6, 0, 2.6)):
+        crowded = crowded.insert(
+            scene,
+            i % 6,
+            by=(scene.position.new_tensor([x, y, 0]) - scene.position[i % 6]) * scene.position.new_tensor([1, 1, 0]),
+        )
+    views = Views(crowded.render().image, scene.cameras.pose, scene.cameras.intrinsics)
+    with pytest.warns(SlotsFullWarning, match="all 8 slots"):
+        assert model.infer(views).full
+    roomy = model.adjust(slots=14).infer(views)
+    assert (roomy.count, roomy.full) == (9, False)
+
+
+def test_invented_scenes_are_plausible(model):
+    scenes = model.sample(400, seed=0)
+    position = scenes.position
+    apart = (position[:, :, None] - position[:, None]).norm(dim=-1).nan_to_num(9) + 9 * torch.eye(8, device=DEVICE)
+    bad = (apart.amin((1, 2)) < 1.2) | (scenes.box[..., 0, 2].abs() > 0.4).any(1)
+    assert bad.float().mean() <= 0.02
+    shares = scenes.count.bincount(minlength=9).cpu() / 400
+    assert (shares - torch.tensor([0, 0, 0, 0.25, 0.25, 0.25, 0.25, 0, 0])).abs().sum() / 2 < 0.1
+
+
+def test_uncertainty_falls_with_more_views(model, clevr):
+    from wholepart.evaluation.predict import uncertainty
+
+    views = clevr[:4]
+    one, five = (
+        uncertainty(model, views.select(observed), views.cameras, 4).mean() for observed in ([0], [0, 2, 4, 6, 8])
+    )
+    assert 0 < five < one / 2
+
+
+def test_exported_files_open_in_other_libraries_at_the_right_place(scene, clevr, tmp_path):
+    plyfile, trimesh = pytest.importorskip("plyfile"), pytest.importorskip("trimesh")
+    wholepart.export(scene, tmp_path)
+    index = json.loads((tmp_path / "scene.json").read_text())
+    assert (index["count"], index["up"]) == (6, pytest.approx([0, 0, 1], abs=1e-3))
+    for thing in index["objects"]:
+        box = np.array([thing["box"]["min"], thing["box"]["max"]])
+        np.testing.assert_allclose(thing["position"], scene.position[thing["label"] - 1].cpu(), atol=1e-5)
+        mesh = trimesh.load(tmp_path / thing["mesh"], force="mesh", process=False)
+        assert mesh.is_watertight
+        assert 0.3 < mesh.volume / np.prod(box[1] - box[0]) < 1.1  # positive, so its faces point outwards
+        np.testing.assert_allclose(mesh.bounds, box, atol=0.25)
+        splats = plyfile.PlyData.read(tmp_path / thing["splat"])["vertex"]
+        np.testing.assert_allclose([splats[axis].mean() for axis in "xyz"], thing["position"], atol=0.3)
+        np.testing.assert_allclose(sum(splats[f"rot_{i}"] ** 2 for i in range(4)), 1, atol=1e-5)
+
+    blue = index["objects"][matched(scene.position, clevr.arrays([0])["position"][0])[1]]
+    splats = plyfile.PlyData.read(tmp_path / blue["splat"])["vertex"]
+    assert np.argmax([splats[f"f_dc_{i}"].mean() for i in range(3)]) == 2
+    with pytest.raises(InputError, match="--force"):
+        wholepart.export(scene, tmp_path)
+    wholepart.export(scene.remove(5), tmp_path, force=True)
+    assert len(list(tmp_path.glob("*.glb"))) == 5
