@@ -27,11 +27,15 @@ class Rig:
     """The fields of the cameras' `Frame`, if they have poses and intrinsics."""
 
     @staticmethod
-    def of(cameras: Cameras, first: Cameras) -> "Rig":
-        """The rig of a large batch of training scenes. It remembers the one with the most views among `first`."""
+    def of(cameras: Cameras, first: Cameras, rule: ViewpointRule | None = None) -> "Rig":
+        """The rig of a large batch of training scenes. It remembers the one with the most views among `first`.
+
+        `rule` overrides the choice of a viewpoint rule for cameras that carry no vectors of their own.
+        """
         assert cameras.size is not None
         every = cameras.map(lambda tensor: tensor[cameras.valid])
-        rule = _rule(every.pose, every.viewpoint)
+        if rule is None or every.viewpoint is not None:
+            rule = _rule(every.pose, every.viewpoint)
         fullest = first[int(first.valid.sum(1).argmax())]
         kept = fullest.select(fullest.valid.nonzero()[:REMEMBERED_VIEWS, 0].tolist())
         fields = {"pose": kept.pose, "intrinsics": kept.intrinsics, "viewpoint": kept.viewpoint}

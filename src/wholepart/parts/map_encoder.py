@@ -24,12 +24,15 @@ class MapEncoder(nn.Module):
 
     cross: Tensor
 
-    def __init__(self, channels: int, hidden: tuple[int, ...]) -> None:
+    def __init__(self, channels: int, hidden: tuple[int, ...], probes: tuple[float, ...] = ()) -> None:
+        """At each of the distances in `probes`, in usual radii, four pixels are compared with the place's own."""
         super().__init__()
         blocks = _block(3, channels // 2, 4, 2), _block(channels // 2, channels, 4, 2), _block(channels, channels, 3, 1)
         self.cnn = nn.Sequential(*blocks, nn.Conv2d(channels, FEATURES, 1))
-        self.cell = mlp(FEATURES + 4 + 12, *hidden, 2 * CELL, gain=0.3)
-        self.register_buffer("cross", torch.tensor([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]]) / 2, persistent=False)
+        self.cell = mlp(FEATURES + 4 + 12 + 4 * len(probes), *hidden, 2 * CELL, gain=0.3)
+        arms = torch.tensor([[1, 0], [-1, 0], [0, 1], [0, -1]])
+        cross = torch.cat([torch.zeros(1, 2), *(distance * arms for distance in (0.5, *probes))])
+        self.register_buffer("cross", cross, persistent=False)
 
     def forward(self, image: Tensor, residual: Tensor, camera: Tensor, places: Places) -> Gaussian:
         """Gaussians (B, V, N * CELL), from images (B, V, 3, H, W) with and without their background."""
@@ -39,14 +42,17 @@ class MapEncoder(nn.Module):
         features = read_maps(features.unflatten(0, camera.shape[:2]), place / edge).mT
 
         # Plain evidence gives every object a sensible start: how much stands out around here, and its colour.
-        colour = read_maps(image, place / edge).mT * 4 - 2
         around = place[:, :, None] + (places.radius / depth)[:, :, None] * self.cross[:, None]
-        filled = read_maps(salience(residual), around.flatten(2, 3) / edge).view(around.shape[:-1]).mean(2)
+        around = read_maps(torch.cat([image, salience(residual)], 2), around.flatten(2, 3) / edge).unflatten(
+            -1, around.shape[2:4]
+        )
+        colour, filled = around[:, :, :3, 0].mT * 4 - 2, around[:, :, 3, :5].mean(2)
+        unlike = ((around[:, :, :3, 5:] - around[:, :, :3, :1]).abs().sum(2) * 3).tanh().mT * 3 - 1.5
         plain = torch.cat([(filled[..., None] + 0.1).log() + 1, colour], -1)
 
         outlook = camera[:, :, None, :2, :3].flatten(-2).expand(-1, -1, place.shape[2], -1)
         geometry = [outlook, 2 * anchors[:, None].expand_as(colour), 2 * place.clamp(-2, 2), 4 * depth - 4]
-        mean, log_variance = self.cell(torch.cat([features, plain, *geometry], -1)).chunk(2, -1)
+        mean, log_variance = self.cell(torch.cat([features, plain, *geometry, unlike], -1)).chunk(2, -1)
         return Gaussian(
             (mean + nn.functional.pad(plain, (0, CELL - 4))).flatten(2), log_variance.flatten(2).clamp(-8, 12) - 3
         )

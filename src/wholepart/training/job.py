@@ -1,6 +1,7 @@
 """`train`: checks a request, prepares or reopens its run folder, and runs the loop in it."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
@@ -15,7 +16,7 @@ from accelerate import Accelerator
 from filelock import FileLock, Timeout
 
 from wholepart.data.sources import read
-from wholepart.errors import InputError
+from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.evaluation.pictures import prediction_sheet, sample_sheet, save_sheets
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
@@ -105,9 +106,7 @@ def train(
         state = read_checkpoint(folder, network)
     elif record.init is not None:
         restore(network, load(record.init).state_dict(), find_run(record.init))
-    network.to(accelerator.device).infer(
-        feed.first(1)
-    )  # data that the model cannot take fails before anything is written
+    network.to(accelerator.device).infer(feed.first(1), seed=0)  # data that it cannot take fails before any writing
     accelerator.wait_for_everyone()
 
     with ExitStack() as stack:
@@ -136,10 +135,9 @@ def train(
 
 
 def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
-    """Fine-tuned weights keep reading cameras as they learned to."""
-    if init is not None:
-        return Record.read(find_run(init)).rig
-    return asdict(Rig.of(feed.survey(10, np.random.default_rng(0)).cameras, feed.first(8).cameras))
+    """Fine-tuned weights keep turning poses into viewpoint vectors as they learned to."""
+    rule = None if init is None else Record.read(find_run(init)).rig.get("viewpoint_rule")
+    return asdict(Rig.of(feed.survey(10, np.random.default_rng(0)).cameras, feed.first(8).cameras, rule))
 
 
 def _save(folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed) -> None:
@@ -152,7 +150,8 @@ def _save(folder: Path, record: Record, model: Model, state: State, monitor: Run
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )
-    save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
+    with warnings.catch_warnings(action="default" if record.finished else "ignore", category=SlotsFullWarning):
+        save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
     monitor.draw_curves()
 
 

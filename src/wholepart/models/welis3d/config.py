@@ -22,20 +22,22 @@ class WeLIS3DConfig(Config):
     """Planar flow steps on the global latent."""
     iterations: int = bounded(2, 0, 64)
     """Refinements of the parts from the gradient of the likelihood."""
-    sigma: float = bounded(0.1, 0.005, 1)
+    sigma: float = bounded(0.08, 0.005, 1)
     """Standard deviation of a colour."""
     alpha: float = bounded(1e-3, 1e-9, 100)
     """Concentration of the stick-breaking prior: the smaller, the more evidence a part needs."""
     beta: float = bounded(0.02, 0, 100)
     """Weight of the global latent's KL."""
+    presence_beta: float = bounded(1.5, 0, 100)
+    """Weight of the KL to the stick-breaking prior."""
     code_beta: float = bounded(0.03, 0, 100)
     """Weight of the codes' KL to N(0, I), which stands in for the Structured Prior in the first stage."""
     crispness: float = bounded(0.6, 0, 100)
     """Nats charged for alpha (1 - alpha) at each pixel of each part, so that objects are opaque."""
     max_observed: int = bounded(4, 1, 64)
     """The most views observed in a training step. Inference takes any number."""
-    queries: int = bounded(3, 1, 64)
-    """Views scored in a training step: unobserved ones, as far as the scene has them."""
+    queries: int = bounded(2, 0, 64)
+    """The most unobserved views scored in a training step."""
     pixels: int = bounded(384, 16, 1 << 16)
     """Pixels scored in each view."""
     prior_share: float = bounded(0.08, 0.01, 0.9)

@@ -50,6 +50,8 @@ class Observation:
 class Guess:
     """The first guess at K parts, and what refinement needs to know of how they were seen."""
 
+    centres: Tensor
+    """(B, K, 3): where the closer look was taken."""
     latent: Tensor
     log_variance: Tensor
     logit: Tensor
@@ -106,11 +108,11 @@ class PartEncoder(nn.Module):
         shared, spread, logit = self.shared(torch.cat([state.mean(2), state.amax(2)], -1)).split(
             [SHARED, SHARED, 1], -1
         )
-        start = torch.cat([position + self.sectors.out_of(shift), torch.zeros_like(logit), 1.2 * own], -1)
-        latent = torch.cat([shared + nn.functional.pad(start, (0, SHARED - POSE)), 2 * local.flatten(2)], -1)
+        start = torch.cat([centre + self.sectors.out_of(shift), torch.zeros_like(logit), 1.2 * own], -1)
+        latent = torch.cat([shared + nn.functional.pad(start, (0, SHARED - POSE)), local.flatten(2)], -1)
         log_variance = (torch.cat([spread, local_spread.flatten(2)], -1) - 6).clamp(-12, 2)
         spans = ray.permute(0, 2, 3, 1) @ ray.transpose(1, 2) / views[..., None]
-        return Guess(latent, log_variance, 3 * (peaks.heat + logit[..., 0]), state, spans, contrast)
+        return Guess(position, latent, log_variance, 1.0 * peaks.heat + 3 * logit[..., 0], state, spans, contrast)
 
 
 class LightFinder(nn.Module):

@@ -5,13 +5,14 @@ from torch import Tensor, nn
 
 from wholepart.models.welis3d.shapes import SHADOWS, Parts, surface_radius
 
-ALIKE = 0.15  # the most that the hues of one object's parts differ, as a distance between normalised colours
+GAPS, DIFFERENCES = (-0.25, 2.0), (0.1, 0.4)  # where the two limits are looked for; gaps are in usual radii
 
 
-def colours(parts: Parts) -> Tensor:
-    """Each part's mean colour, (B, K, 3)."""
+def looks(parts: Parts) -> Tensor:
+    """Each part's mean colour (B, K, 3), with its brightness, which shading changes, counting for less."""
     tone = parts.tone[..., :-SHADOWS]
-    return (tone[:, 2:].sigmoid() * tone[:, :1].softmax(-1)).sum(-1).mT
+    colour = (tone[:, 2:].sigmoid() * tone[:, :1].softmax(-1)).sum(-1).mT
+    return colour / colour.norm(dim=-1, keepdim=True).pow(0.75)
 
 
 def gaps(parts: Parts) -> Tensor:
@@ -19,42 +20,42 @@ def gaps(parts: Parts) -> Tensor:
     solid, centre = parts.geometry[..., :-SHADOWS], parts.centre.mT
     towards = nn.functional.normalize(centre[:, None] - centre[:, :, None], dim=-1)
     along = torch.einsum("bkjc,bcakg->bkjag", towards, solid)
-    radius = surface_radius(parts.tone[:, 0, :, None, :-SHADOWS])
-    reach = (along[:, :, :, 0] + radius * along[:, :, :, 1:].norm(dim=3)).masked_fill(radius == 0, -1e3).amax(-1)
+    gain = parts.tone[:, 0, :, None, :-SHADOWS]
+    reach = along[:, :, :, 0] + surface_radius(gain).clamp(min=1) * along[:, :, :, 1:].square().sum(3).sqrt()
+    reach = reach.masked_fill(gain < gain.amax(-1, keepdim=True) - 2, -torch.inf).amax(-1)
     return -(reach + reach.mT)
 
 
 class Grouping(nn.Module):
-    touching: Tensor
-    """Parts with a narrower gap than this touch, in stage units."""
+    limits: Tensor
+    """The widest gap, in stage units, and the greatest difference in `looks`, between joined parts."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("touching", torch.tensor(0.0))
+        self.register_buffer("limits", torch.tensor([0.0, 0.15]))
 
     def forward(self, parts: Parts) -> Tensor:
         """For each part, the number of the first part of its object: (B, K)."""
-        gap, alike, pair = self._pairs(parts)
-        joined = (
-            ((gap < self.touching) & alike & pair) | torch.eye(gap.shape[1], device=gap.device, dtype=torch.bool)
-        ).float()
-        for _ in range((gap.shape[1] - 1).bit_length()):
+        present, look = parts.presence > 0.5, looks(parts)
+        alike = (look[:, None] - look[:, :, None]).norm(dim=-1) < self.limits[1]
+        joined = (gaps(parts) < self.limits[0]) & alike & present[:, None] & present[:, :, None]
+        joined = (joined | torch.eye(present.shape[1], device=present.device, dtype=torch.bool)).float()
+        for _ in range((present.shape[1] - 1).bit_length()):
             joined = (joined @ joined).clamp(max=1)
         return joined.argmax(-1)
 
     def measure(self, parts: Parts, radius: Tensor) -> None:
-        """Learns what touching is from a large batch. Parts that look unlike show how near separate objects come, so
-        the limit goes where alike pairs most outnumber what those would lead one to expect."""
-        gap, alike, pair = self._pairs(parts)
-        limits = torch.linspace(-1, 1, 41, device=gap.device) * radius
-        near = [(gap[pair & kind][:, None] < limits).sum(0) for kind in (alike, ~alike)]
-        self.touching.copy_(limits[(near[0] - near[1]).argmax()])
-
-    def _pairs(self, parts: Parts) -> tuple[Tensor, Tensor, Tensor]:
-        present, hue = parts.presence > 0.5, nn.functional.normalize(colours(parts) + 0.05, dim=-1)
-        pair = (
-            present[:, None]
-            & present[:, :, None]
-            & ~torch.eye(present.shape[1], device=present.device, dtype=torch.bool)
+        """Learns the limits from a large batch. Parts of different scenes show how often separate objects look alike by
+        chance, and the limits go where near, alike pairs most outnumber three times that."""
+        present, look = parts.presence > 0.5, looks(parts)
+        pair, strangers = (
+            (present[:, None] & present[:, :, None]).triu(1),
+            present[:, None] & present.roll(1, 0)[:, :, None],
         )
-        return gaps(parts), (hue[:, None] - hue[:, :, None]).norm(dim=-1) < ALIKE, pair
+        widths, differences = (torch.linspace(*ends, 16, device=look.device) for ends in (GAPS, DIFFERENCES))
+        near = (gaps(parts)[pair] < radius * widths[:, None]).float()
+        alike = (look[:, None] - look[:, :, None]).norm(dim=-1)[pair][:, None] < differences
+        by_chance = (look[:, None] - look.roll(1, 0)[:, :, None]).norm(dim=-1)[strangers][:, None] < differences
+        surplus = near @ (alike.float() - 3 * by_chance.sum(0) / max(1, len(by_chance)))
+        width, difference = divmod(int(surplus.argmax()), len(differences))
+        self.limits.copy_(torch.stack([radius * widths[width], differences[difference]]))

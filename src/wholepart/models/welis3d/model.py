@@ -30,6 +30,7 @@ from wholepart.parts.pixels import Pixels, all_pixels, pixel_chances, some_pixel
 from wholepart.parts.places import CELL, Places, extent
 from wholepart.views import Views
 
+OUTLIER = 0.15
 THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
 
 
@@ -38,6 +39,10 @@ class Posterior:
     whole: Tensor
     """(B, G): the global latent."""
     whole_kl: Tensor
+    experts: Gaussian
+    """(B, V, G): what each view alone says of it."""
+    centres: Tensor
+    """(B, K, 3): where the closer look was taken."""
     first: Estimate
     """Before refinement."""
     last: Estimate
@@ -57,7 +62,7 @@ class WeLIS3D(Model):
             raise InputError(NO_CAMERAS)
         self.frame, self.trained_iterations = Frame(**rig.frame), config.iterations
         self.background, self.places = Background(), Places(config.places)
-        self.experts, self.peaks = MapEncoder(32, (64,)), PeakReader()
+        self.experts, self.peaks = MapEncoder(32, (64, 32), (0.6, 0.85, 1.1, 1.4)), PeakReader()
         self.flow = PlanarFlow(config.places * CELL, config.flows) if config.flows else None
         self.encoder, self.light_finder = PartEncoder(), LightFinder()
         self.refiner = Refiner(config.levels) if config.iterations else None
@@ -97,11 +102,17 @@ class WeLIS3D(Model):
         pixels.colour, background = pixels.colour.chunk(2, 2)
         return Canvas.of(seen.camera, pixels.at * extent(seen.image.shape[-2:], self.device), background), pixels
 
-    def cost(self, drawing: Drawing, pixels: Pixels) -> Tensor:
-        """The negative log-likelihood (B, V) of each view, less that of a perfect one."""
+    def cost(self, drawing: Drawing, pixels: Pixels, *, robust: bool = True) -> Tensor:
+        """The negative log-likelihood (B, V) of each view, less that of a perfect one.
+
+        If `robust`, errors past `OUTLIER` grow only linearly: a squared error would pay parts to hedge by blurring.
+        """
         assert pixels.colour is not None
         error = drawing.image - pixels.colour
-        return (pixels.area * (error * error).sum(2)).sum(-1) / (2 * self.config.sigma**2)
+        error = (error * error).sum(2)
+        if robust:
+            error = 2 * OUTLIER * ((error + OUTLIER**2).sqrt() - OUTLIER)
+        return (pixels.area * error).sum(-1) / (2 * self.config.sigma**2)
 
     def posterior(self, seen: Observation, *, draw: bool, random_pixels: bool = False) -> Posterior:
         """Without `draw`, the global latent takes its mean. Gradients are kept if they are enabled."""
@@ -125,7 +136,7 @@ class WeLIS3D(Model):
                     now, state = self.refiner(now, gradient, before, guess, 1.0)
                 else:  # the last trained step again, more and more gently
                     now, _ = self.refiner(now, gradient, before, guess, 0.6 * 0.9 ** (i - self.trained_iterations))
-        return Posterior(whole, whole_kl, first, now, guess.log_variance, first_cost)
+        return Posterior(whole, whole_kl, experts, guess.centres, first, now, guess.log_variance, first_cost)
 
     def _gradient(
         self, now: Estimate, canvas: Canvas, pixels: Pixels, valid: Tensor, *, keep: bool
@@ -183,7 +194,7 @@ class WeLIS3D(Model):
         drawing = self.renderer(
             self.shapes(latent, self.shapes.traits(latent), present.float(), self.places.radius), light, canvas
         )
-        nll = self.cost(drawing, pixels) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
+        nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
         order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
         log_prior = self.prior.log_prob(
             latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::CELL], self.places

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from wholepart.models.base import Stage, Terms
 from wholepart.models.welis3d.background import fit_scene
-from wholepart.models.welis3d.shapes import POSE, Parts
+from wholepart.models.welis3d.guidance import heat_loss, wanted_heat
+from wholepart.models.welis3d.shapes import POSE, POSITION, Parts
 from wholepart.models.welis3d.survey import survey
 from wholepart.parts.backdrop import paint, robust_error
 from wholepart.parts.gaussian import Gaussian
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from wholepart.models.welis3d.model import WeLIS3D
 
 RAMP = 400  # steps over which the priors come into force
+GUIDANCE = 5.0
 ORDERS = 4  # random orders in which the prior is shown each scene's parts
 PRIOR_VIEWS = 4
 
@@ -77,18 +79,20 @@ def background_objective(model: "WeLIS3D", views: Views, step: int, progress: fl
 
 
 def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
-    """The likelihood of unobserved views after refinement, that of the observed ones before it, and the priors."""
+    """The likelihood of one observed view and the queries after refinement, of the observed before it; the priors."""
     config, ramp = model.config, min(1.0, step / RAMP)
     available = int(views.valid.sum(1).min())
-    observed = int(torch.randint(1, min(config.max_observed, max(1, available - 1)) + 1, ()))
+    most = min(config.max_observed, max(1, available - 1))
+    observed = int(torch.randint(min(3, most) if ramp < 1 else 1, most + 1, ()))  # the easy case first
     used = min(views.num_views, observed + config.queries)
     every, _ = model.observe(views.select(range(used)), observed)
-    seen, scored = every.views(slice(observed)), every.views(slice(max(0, used - config.queries), None))
+    seen, scored = every.views(slice(observed)), every.views(slice(observed - 1, None))
     posterior = model.posterior(seen, draw=True, random_pixels=True)
 
     last = posterior.last
     latent = Gaussian(last.latent, posterior.log_variance).sample()
     presence = ((last.logit + torch.rand_like(last.logit).logit(1e-4)) / (1 - 0.5 * ramp)).sigmoid()  # Concrete
+    presence = presence + 0.5 * (1 - ramp) * (1 - presence)  # a part that is off before it is any good stays so
     parts = model.shapes(latent, model.shapes.traits(latent) + last.detail, presence, model.places.radius)
     canvas, pixels = model.pixels(scored, random=True)
     drawing = model.renderer(parts, last.light, canvas)
@@ -106,8 +110,15 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
         notes["first_error"] = posterior.first_cost.mean() * 2 * config.sigma**2 / seen.image[0, 0].numel()
     for estimate, weight in estimates:
         priors = priors + weight * (
-            unordered_presence_kl(estimate.logit, config.alpha) + 0.01 * estimate.logit.square().sum(1)
+            config.presence_beta * unordered_presence_kl(estimate.logit, config.alpha)
+            + 0.01 * estimate.logit.square().sum(1)
         )
+    off_centre = ((posterior.centres - last.latent[..., POSITION].detach()).square().sum(-1) + 0.01).sqrt()
+    guidance = (last.logit.detach().sigmoid() * off_centre).sum(1)
+    if observed > 1 or most == 1:
+        wanted = wanted_heat(last, model.places, scored, pixels, drawing.image)
+        guidance = guidance + heat_loss(posterior.whole, posterior.experts, seen.valid, wanted)
+    priors = priors + GUIDANCE * guidance
     error = cost.mean() * 2 * config.sigma**2 / seen.image[0, 0].numel()
     return Terms((loss + ramp * priors).mean(), posterior.whole_kl.mean(), error, notes)
 

@@ -33,7 +33,7 @@ class Refiner(nn.Module):
         self.sectors, self.notice = Sectors(), nn.Sequential(nn.Linear(TRAITS, NOTES), nn.SiLU())
         self.own, self.common = (
             nn.Linear(STATE + levels * NOTES + 2 * LOCAL + 6, STATE),
-            nn.Linear(2 * SHARED + 3, STATE),
+            nn.Linear(2 * SHARED + 4, STATE),
         )
         self.tell, self.hear = nn.Sequential(nn.SiLU(), nn.Linear(STATE, 16)), mlp(16 * SECTORS, STATE, STATE, gain=0.5)
         self.local = nn.Sequential(nn.SiLU(), mlp(STATE, 2 * LOCAL + 3, gain=0.1))
@@ -52,14 +52,20 @@ class Refiner(nn.Module):
         pull = torch.linalg.solve_ex(stiffness, (0.3 * sight * pull)[..., None]).result[..., 0]
         pull = pull * (1 + pull.square().sum(-1, keepdim=True)).pow(-0.35)
         # asinh keeps the size of a gradient, which says how far the optimum is.
-        slope, local_slope = torch.cat([pull, slope.asinh()], -1), (10 * sight * local_slope).asinh()
+        slope, local_slope = torch.cat([pull, slope.asinh()], -1), (4 * sight * local_slope).asinh()
         fine = (gradient.detail.permute(0, 2, 3, 1) * (sight[..., None] / 1.5)).asinh()
         notes, urge = self.notice(fine), (gradient.logit[..., None] / 20).asinh()
+
+        # Two opaque parts in one place hide each other's gradient, so the later one is told of the earlier.
+        position = now.latent[..., :3].detach()
+        apart = position[:, :, None] - position[:, None]
+        nearness = (-(apart @ stiffness.detach() * apart).sum(-1).clamp(max=20)).exp().tril(-1)
+        taken = nearness @ now.logit.detach().sigmoid()[..., None]
 
         shared, local = now.latent.split([SHARED, SECTORS * LOCAL], -1)
         own = [part.reshape(*state.shape[:3], -1) for part in (state, notes[:, :, :-CORE], local, local_slope)]
         own += [self.sectors.into(pull), self.sectors.into(2 * guess.rays[..., 2])]
-        common = self.common(torch.cat([shared, slope, urge, now.logit[..., None] / 4, sight], -1))
+        common = self.common(torch.cat([shared, slope, urge, now.logit[..., None] / 4, sight, 3 * taken], -1))
         thought = self.own(torch.cat(own, -1)) + common[:, :, None]
         state = 0.7 * state + thought + self.hear(self.sectors.around(self.tell(thought)))
         local_shift, local_rate, nudge = self.local(state).split([LOCAL, LOCAL, 3], -1)

@@ -69,6 +69,11 @@ class ShapeDecoder(nn.Module):
         self.rim, self.digest = mlp(96, TRAITS * levels, gain=0.15), nn.Linear(96, 12)
         self.core = mlp(12 * SECTORS + 96, 64, TRAITS * CORE, gain=0.15)
 
+        # A sector's code starts out meaning: further out, further round, brighter.
+        plain = torch.zeros(LOCAL, levels, TRAITS)
+        plain[0, :, 0], plain[1, :, 4], plain[2, :, 14:17] = 0.3, 0.3, 0.15
+        self.plain = nn.Parameter(plain.flatten(1))
+
         latitude = torch.linspace(-0.75, 0.75, levels).repeat(SECTORS)
         rim = 0.62 * torch.stack([latitude.cos(), torch.zeros_like(latitude), 1.1 * latitude.sin()])
         caps = torch.tensor([[0, 0], [0, 0], [0.55, -0.55]])
@@ -91,13 +96,12 @@ class ShapeDecoder(nn.Module):
     def traits(self, latent: Tensor) -> Tensor:
         """What the code says of each Gaussian, as departures (B, TRAITS, K, G) from a plain ball, in sector frames."""
         position, shared, local = latent.split([3, SHARED - 3, SECTORS * LOCAL], -1)
-        own = torch.cat(
-            [self.sectors.around(local.unflatten(-1, (SECTORS, LOCAL))), self.sectors.into(position / 4)], -1
-        )
+        local = local.unflatten(-1, (SECTORS, LOCAL))
+        own = torch.cat([self.sectors.around(local), self.sectors.into(position / 4)], -1)
         hidden = self.net(self.own(own) + self.common(shared)[:, :, None] + self.side)
         core = self.core(torch.cat([self.digest(hidden).flatten(2), hidden.mean(2)], -1))
         return (
-            torch.cat([self.rim(hidden).flatten(2), core], -1)
+            torch.cat([(self.rim(hidden) + local @ self.plain).flatten(2), core], -1)
             .unflatten(-1, (-1, TRAITS))
             .permute(0, 3, 1, 2)
             .contiguous()
