@@ -80,16 +80,20 @@ class Scene(Bundle, ABC):
         height, width = cameras.size or self.cameras.size or (1, 1)
 
         # Every pair of a scene and a camera is rendered as a scene with one view, a few pairs at a time.
-        cameras = cameras.map(lambda t: t.flatten(0, 1)[:, None]).resized(height, width)
+        cameras = cameras.map(lambda t: t.flatten(0, 1)[:, None])
+        cameras.size = height, width
         chunk = max(1, (CHUNK_PIXELS if device.type == "cpu" else GPU_CHUNK_PIXELS) // (height * width))
         whole: dict[str, Tensor] = {}
-        with torch.set_grad_enabled(torch.is_grad_enabled() and self.latent.requires_grad):
-            for pairs in torch.arange(len(cameras), device=device).split(chunk):
-                for name, part in vars(scenes[pairs // views]._draw(cameras[pairs])).items():
-                    if part is not None:
-                        if name not in whole:
-                            whole[name] = part.new_empty(len(cameras), *part.shape[2:])
-                        whole[name][pairs] = part[:, 0]
+        owners = torch.arange(len(cameras), device=device) // views
+        for start in range(0, len(cameras), chunk):
+            pairs = slice(start, start + chunk)
+            with torch.inference_mode():
+                drawn = scenes[owners[pairs]]._draw(cameras[pairs])
+            for name, part in vars(drawn).items():
+                if part is not None:
+                    if name not in whole:
+                        whole[name] = torch.empty(len(cameras), *part.shape[2:], dtype=part.dtype, device=device)
+                    whole[name][pairs] = part[:, 0]
         shape = (views,) if self.batch_size is None else (len(scenes), views)
         return Rendering(**{name: tensor.unflatten(0, shape) for name, tensor in whole.items()})
 

@@ -24,6 +24,11 @@ def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tens
     return array if dtype is None else array.to(dtype)
 
 
+def ordinary(tensor: Tensor) -> Tensor:
+    """Outside inference mode, a tensor that autograd can use, even if `tensor` was made inside it."""
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
 def first_place(mask: Tensor) -> str:
     """Names the first true entry of a (V,) or (S, V) mask, for an error message."""
     index = mask.nonzero()[0].tolist()

@@ -14,6 +14,7 @@ from wholepart.models.config import Config
 from wholepart.models.rig import Rig
 from wholepart.parts.randomness import seeded
 from wholepart.scene import Scene
+from wholepart.tensors import ordinary
 from wholepart.views import Views
 
 
@@ -95,6 +96,7 @@ class Model(nn.Module, ABC):
         """
         with self._using(seed):
             scene = self._infer(self._admit(views), draw=seed is not None)
+        scene = scene.map(ordinary)
         return scene[0] if views.batch_size is None else scene
 
     def sample(self, count: int = 1, *, seed: int | None = None) -> Scene:
@@ -102,13 +104,14 @@ class Model(nn.Module, ABC):
         if count < 1:
             raise InputError(f"count must be at least 1, not {count}")
         with self._using(seed):
-            return self._sample(count)
+            scene = self._sample(count)
+        return scene.map(ordinary)
 
     def elbo(self, views: Views, *, seed: int = 0) -> Tensor:
         """For each scene, a one-sample estimate of the evidence lower bound on all its views, in nats."""
         with self._using(seed):
             elbo = self._elbo(self._admit(views))
-        return elbo[0] if views.batch_size is None else elbo
+        return ordinary(elbo[0] if views.batch_size is None else elbo)
 
     def forward(self, views: Views) -> Scene:
         return self.infer(views)
@@ -128,14 +131,13 @@ class Model(nn.Module, ABC):
 
     @contextmanager
     def _using(self, seed: int | None) -> Iterator[None]:
-        # Inference takes gradients of the likelihood, which the caller's inference mode would forbid.
-        with torch.inference_mode(False), torch.no_grad(), seeded(seed, self.device):
+        with torch.inference_mode(), seeded(seed, self.device):
             yield
 
     def _admit(self, views: Views) -> Views:
         if not isinstance(views, Views):
             raise InputError(f"expected Views, not {type(views).__name__}; wrap arrays as Views(image, pose=...)")
-        views = views.batched().map(lambda tensor: tensor.to(self.device, copy=tensor.is_inference()))
+        views = views.batched().to(self.device)
         if not views.valid.any(1).all():
             raise InputError(
                 "a scene has only padding among its observed views; observe a view that 'valid' marks true"

@@ -1,9 +1,19 @@
 """Small network building blocks."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+
+T = TypeVar("T")
+
+
+def constant(function: Callable[..., T]) -> Callable[..., T]:
+    """Remembers the small tensors that a function gives. Callers must not change them."""
+    return lru_cache(32)(torch.inference_mode(False)(function))
 
 
 def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -> nn.Sequential:
@@ -28,11 +38,14 @@ def read_maps(maps: Tensor, at: Tensor) -> Tensor:
 
 def enlarge(maps: Tensor, size: tuple[int, int]) -> Tensor:
     """Bilinear resizing of small maps (..., h, w) as two matrix products, which a CPU does several times faster."""
-    rows, columns = (
-        nn.functional.interpolate(torch.eye(old, device=maps.device)[None], new, mode="linear")[0]
-        for old, new in zip(maps.shape[-2:], size, strict=True)
+    return _interpolation(maps.shape[-2], size[0], maps.device).T @ (
+        maps @ _interpolation(maps.shape[-1], size[1], maps.device)
     )
-    return rows.T @ (maps @ columns)
+
+
+@constant
+def _interpolation(old: int, new: int, device: torch.device) -> Tensor:
+    return nn.functional.interpolate(torch.eye(old, device=device)[None], new, mode="linear")[0]
 
 
 def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from wholepart.parts.layers import constant
+from wholepart.tensors import ordinary
+
 
 @dataclass
 class Pixels:
@@ -19,7 +22,12 @@ class Pixels:
     area: Tensor | float = 1.0
     """(B, V, P): how many pixels each one stands for."""
 
+    def ordinary(self) -> "Pixels":
+        """See `tensors.ordinary`."""
+        return Pixels(*(ordinary(part) if isinstance(part, Tensor) else part for part in vars(self).values()))  # type: ignore[arg-type]
 
+
+@constant
 def lattice(size: tuple[int, int], device: torch.device) -> Pixels:
     """The centres of all pixels."""
     rows, columns = ((torch.arange(n, device=device) + 0.5) * 2 / n - 1 for n in size)

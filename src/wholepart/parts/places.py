@@ -7,6 +7,8 @@ is half the longer side of an image, measured at the world's origin.
 import torch
 from torch import Tensor, nn
 
+from wholepart.parts.layers import constant
+
 CELL = 8
 APART = 1.4  # two peaks are at least this far apart, in usual radii
 
@@ -21,6 +23,7 @@ def project(camera: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     return seen[..., :2] / depth, depth
 
 
+@constant
 def extent(size: tuple[int, ...], device: torch.device) -> Tensor:
     """Where an image of this (height, width) ends along x and y, in the units of `project`."""
     return torch.tensor([size[1] / max(size), size[0] / max(size)], device=device)

@@ -20,6 +20,7 @@ from wholepart.training.record import RECORD, Record, find_run
 WEIGHTS = "weights.safetensors"
 
 
+@torch.inference_mode(False)  # inference takes gradients through the weights
 def load(run: str | PathLike[str], device: torch.device | str = "cpu") -> Model:
     """The model of a run folder, or bundled weights such as ``welis-clevr-mv``."""
     folder = find_run(run)

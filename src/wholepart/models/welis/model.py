@@ -25,7 +25,7 @@ from wholepart.parts.layers import fit_inside, mean_over_views, resize
 from wholepart.parts.mixture import Layers
 from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, salience, some_pixels
 from wholepart.parts.randomness import seeded
-from wholepart.tensors import Array, as_tensor
+from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
 
 INFERENCE_PIXELS = 4  # inference scores this many times the pixels that training does
@@ -97,14 +97,16 @@ class WeLIS(Model):
         first, context = self.networks.first_slots(whole)
         if context is None:
             context = base.parameters[:, None].expand(-1, self.config.slots, -1)
-        decode, learning = self.networks.decoder(seen.viewpoint, pixels), torch.is_grad_enabled()
-        slots, state, costs = first, None, []
+        slots, state, costs, learning = first, None, [], torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(learning):
+            pixels, valid = pixels.ordinary(), ordinary(seen.valid)
+            decode = self.networks.decoder(ordinary(seen.viewpoint), pixels)
         for _ in range(self.config.iterations - 1):
-            with torch.enable_grad():
-                probe = slots if slots.requires_grad else slots.detach().requires_grad_()
+            with torch.inference_mode(False), torch.enable_grad():
+                probe = slots if slots.requires_grad else ordinary(slots).detach().requires_grad_()
                 q = Gaussian.of(probe)
                 costs.append(self.cost(decode(q.sample() if draw else q.mean), pixels))
-                nll = mean_over_views(costs[-1].nll, seen.valid).sum()
+                nll = mean_over_views(costs[-1].nll, valid).sum()
                 (gradient,) = torch.autograd.grad(nll, probe, retain_graph=learning)
             change, state = self.networks.refine(slots, gradient, context, state)
             slots = slots + change

@@ -85,6 +85,7 @@ class Background(nn.Module):
         self.start = nn.Parameter(torch.tensor([0.5] * 3 + [1] + [0] * (RANK - 1)))
         self.layers = nn.ParameterList(torch.zeros(3 + RANK, side, side) for side in TEXTURE)
         self.height = nn.Parameter(torch.tensor(0.0))
+        self.kept: tuple[object, Tensor] = None, torch.empty(0)
 
     def forward(self, camera: Tensor, size: tuple[int, int]) -> Surroundings:
         eye, inverse = rays(camera)
@@ -98,10 +99,22 @@ class Background(nn.Module):
 
         descent = -inverse[..., 2:, :]
         across = eye[..., :2, :] * descent + (eye[..., 2:, :] - self.height) * inverse[..., :2, :]
-        texture = self.layers[0]
-        for layer in list(self.layers)[1:]:
+        to_ground = torch.cat([across, FAR * descent], -2)
+        return Surroundings(smooth.mT.contiguous().unflatten(-1, grid), self._texture(), to_ground)
+
+    def _texture(self) -> Tensor:
+        """The sum of the layers. Outside training it is kept until one of them changes."""
+        layers = list(self.layers)
+        frozen = not self.training and torch.is_inference_mode_enabled()
+        stamp = [(layer.data_ptr(), layer._version) for layer in layers]
+        if frozen and stamp == self.kept[0]:
+            return self.kept[1]
+        texture = layers[0]
+        for layer in layers[1:]:
             texture = layer + enlarge(texture, layer.shape[1:])
-        return Surroundings(smooth.mT.contiguous().unflatten(-1, grid), texture, torch.cat([across, FAR * descent], -2))
+        if frozen:
+            self.kept = stamp, texture
+        return texture
 
     def clutter(self) -> Tensor:
         """A cost on the fine layers, which would otherwise learn where objects usually stand."""

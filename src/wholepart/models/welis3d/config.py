@@ -20,7 +20,7 @@ class WeLIS3DConfig(Config):
     """Places in the global latent's map."""
     flows: int = bounded(16, 0, 256)
     """Planar flow steps on the global latent."""
-    iterations: int = bounded(2, 0, 64)
+    iterations: int = bounded(1, 0, 64)
     """Refinements of the parts from the gradient of the likelihood."""
     sigma: float = bounded(0.08, 0.005, 1)
     """Standard deviation of a colour."""

@@ -28,6 +28,7 @@ from wholepart.parts.map_encoder import MapEncoder, PeakReader
 from wholepart.parts.mixture import log_normaliser
 from wholepart.parts.pixels import Pixels, all_pixels, pixel_chances, some_pixels
 from wholepart.parts.places import CELL, Places, extent
+from wholepart.tensors import ordinary
 from wholepart.views import Views
 
 OUTLIER = 0.15
@@ -133,18 +134,19 @@ class WeLIS3D(Model):
                 first_cost = cost if i == 0 else first_cost
                 if i < self.trained_iterations:
                     before = state
-                    now, state = self.refiner(now, gradient, before, guess, 1.0)
-                else:  # the last trained step again, more and more gently
-                    now, _ = self.refiner(now, gradient, before, guess, 0.6 * 0.9 ** (i - self.trained_iterations))
+                    now, state = self.refiner(now, gradient, before, guess)
+                else:  # the last trained step again, without its learned shift, which would add up
+                    now, _ = self.refiner(now, gradient, before, guess, 0.9 * 0.92 ** (i - self.trained_iterations))
         return Posterior(whole, whole_kl, experts, guess.centres, first, now, guess.log_variance, first_cost)
 
     def _gradient(
         self, now: Estimate, canvas: Canvas, pixels: Pixels, valid: Tensor, *, keep: bool
     ) -> tuple[Estimate, Tensor]:
         """The gradient of the cost, and the cost. With `keep`, it can be trained on without drawing backwards again."""
-        with torch.enable_grad():
-            inputs = [now.latent, now.logit.sigmoid(), now.light]
-            latent, presence, light = (tensor.detach().requires_grad_() for tensor in inputs)
+        with torch.inference_mode(False), torch.enable_grad():
+            canvas, pixels, valid = Canvas(*map(ordinary, vars(canvas).values())), pixels.ordinary(), ordinary(valid)
+            inputs = [now.latent, ordinary(now.logit).sigmoid(), now.light]
+            latent, presence, light = (ordinary(tensor).detach().requires_grad_() for tensor in inputs)
             traits = self.shapes.traits(latent) + now.detail.detach()
             drawing = self.renderer(self.shapes(latent, traits, presence, self.places.radius), light, canvas)
             cost = mean_over_views(self.cost(drawing, pixels), valid)

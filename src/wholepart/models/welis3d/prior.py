@@ -45,6 +45,9 @@ class ScenePrior(nn.Module):
     """A part picks one of the `Places`, drawn to the global latent's heat and kept off the earlier parts; then its
     exact position and size, its tint and its code, each from a mixture that knows what came before."""
 
+    bearing: Tensor
+    """(4, 3): a linear fit of a part's position to its place's. On a floor, it ignores the height of the place."""
+
     def __init__(self, slots: int, setting: int, places: int) -> None:
         super().__init__()
         self.count, self.setting = nn.Parameter(torch.zeros(slots + 1)), MixtureHead(1, setting)
@@ -52,6 +55,8 @@ class ScenePrior(nn.Module):
         self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
         self.where = mlp(WIDTH, 16, places, gain=0.1)
         self.heat, self.repulsion = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.zeros(RINGS))
+        self.usage = nn.Parameter(torch.zeros(places))
+        self.register_buffer("bearing", torch.eye(4, 3))
         self.sizes = [TINT.start, 3, LATENT - TINT.stop]
         self.heads = nn.ModuleList(
             MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)
@@ -62,6 +67,8 @@ class ScenePrior(nn.Module):
         self.count.copy_((count.bincount(minlength=len(self.count)) + 0.01).log())
         self.setting.measure(setting)
         present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
+        if present.any():
+            self._measure_layout(latent[..., POSITION], present, places.anchors / places.radius)
         for head, values in zip(self.heads, self._split(latent, places)[1], strict=True):
             head.measure(values[present])  # type: ignore[operator]
 
@@ -87,15 +94,31 @@ class ScenePrior(nn.Module):
         latent = heat.new_zeros(len(heat), 0, sum(self.sizes))
         for _ in range(len(self.count) - 1):
             hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, places))
-            anchor = places.anchors[Categorical(logits=logits).sample()]
+            place = Categorical(logits=logits).sample()
+            anchor = places.anchors[place]
             given, groups = torch.cat([hidden, anchor * 2], -1), []
             for head in self.heads:
                 groups.append(head(given).sample(temperature))
                 given = torch.cat([given, head.standard(groups[-1])], -1)  # type: ignore[operator]
             part = torch.cat(groups, -1)
-            part[:, POSITION] += anchor / places.radius
+            part[:, POSITION] += self._expected(places)[place]
             latent = torch.cat([latent, part[:, None]], 1)
         return latent, setting
+
+    def _measure_layout(self, position: Tensor, present: Tensor, anchors: Tensor) -> None:
+        """Which places are used, where parts stand beside them, and how near two parts hardly ever come."""
+        found = position[present]
+        place = torch.cdist(found, anchors).argmin(1)
+        self.usage.copy_((place.bincount(minlength=len(anchors)) + 0.003).log())
+        design = nn.functional.pad(anchors[place], (0, 1), value=1)
+        self.bearing.copy_(torch.linalg.solve(design.T @ design + 0.01 * torch.eye(4, device=design.device), design.T @ found))
+        apart = (position[:, :, None] - position[:, None]).norm(dim=-1)[(present[:, None] & present[:, :, None]).triu(1)]
+        self.repulsion.zero_()
+        if len(apart):
+            self.repulsion[(4 * apart.quantile(0.01) - 1).long().clamp(0, RINGS - 1)] = -4
+
+    def _expected(self, places: Places) -> Tensor:
+        return places.anchors / places.radius @ self.bearing[:3] + self.bearing[3]
 
     def _next(
         self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places
@@ -109,7 +132,7 @@ class ScenePrior(nn.Module):
         ring = (4 * apart).long().clamp(max=RINGS - 1)
         # A sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
         pushes = 3 * self.repulsion.flip(0).cumsum(0).flip(0).index_select(0, ring.flatten()).view_as(ring)
-        return hidden, self.where(hidden) + 5 * self.heat * heat[:, None] + nn.functional.pad(
+        return hidden, self.usage + self.where(hidden) + 5 * self.heat * heat[:, None] + nn.functional.pad(
             pushes.cumsum(1), (0, 0, 1, 0)
         )
 
@@ -117,4 +140,4 @@ class ScenePrior(nn.Module):
         """Each part's nearest place, and its numbers in groups, with the position counted from that place."""
         anchors = places.anchors / places.radius
         place = (latent[:, :, None, POSITION] - anchors).norm(dim=-1).argmin(-1)
-        return place, (latent - nn.functional.pad(anchors[place], (0, latent.shape[-1] - 3))).split(self.sizes, -1)
+        return place, (latent - nn.functional.pad(self._expected(places)[place], (0, latent.shape[-1] - 3))).split(self.sizes, -1)

@@ -42,9 +42,9 @@ class Refiner(nn.Module):
         self.firmness, self.light_rate = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.tensor(0.0))
 
     def forward(
-        self, now: Estimate, gradient: Estimate, state: Tensor, guess: Guess, pace: float
+        self, now: Estimate, gradient: Estimate, state: Tensor, guess: Guess, pace: float | None = None
     ) -> tuple[Estimate, Tensor]:
-        """The next estimate and state. `pace` scales the step."""
+        """The next estimate and state. With a `pace`, only the part of the step that follows the gradient is taken."""
         # As in Gauss-Newton: a faint part must move as far as a bright one, and a part moves freely along its rays.
         sight = 0.2 / (guess.contrast + 0.05)
         stiffness = torch.diag(1 + 0.15 * (4 * self.firmness).exp()) - guess.rays
@@ -75,9 +75,12 @@ class Refiner(nn.Module):
             [0.5 * shift + nn.functional.pad(self.sectors.out_of(nudge), (0, SHARED - 3)), local_shift.flatten(2)], -1
         )
         rate = 0.5 * (2 * torch.cat([rate, local_rate.flatten(2)], -1) - 2).sigmoid()
-        latent = now.latent + pace * (shift - rate * torch.cat([slope, local_slope], -1))
-        correction = (2 * (self.rate(notes) + advice[:, :, None]) - 3.3).sigmoid() * fine
-        light = now.light - pace * 0.01 * (3 * self.light_rate).exp() * (gradient.light / 50).asinh()
-        return Estimate(
-            latent, now.detail - pace * correction.permute(0, 3, 1, 2), now.logit + pace * 3 * logit[..., 0], light
-        ), state
+        descent = rate * torch.cat([slope, local_slope], -1)
+        correction = ((2 * (self.rate(notes) + advice[:, :, None]) - 3.3).sigmoid() * fine).permute(0, 3, 1, 2)
+        relight = 0.01 * (3 * self.light_rate).exp() * (gradient.light / 50).asinh()
+        if pace is None:
+            logit = now.logit + 3 * logit[..., 0]
+            return Estimate(now.latent + shift - descent, now.detail - correction, logit, now.light - relight), state
+        # The detail fades as it is added to, so that it cannot grow to fit the observed views alone.
+        detail = now.detail - pace * (correction + 0.15 * now.detail)
+        return Estimate(now.latent - pace * descent, detail, now.logit, now.light - pace * relight), state

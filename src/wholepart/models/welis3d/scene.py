@@ -156,17 +156,9 @@ class Scene3D(Scene):
         background = model.background(camera, size).painted(self.background_code, size).flatten(-2)
         at = lattice(size, camera.device).at * extent(size, camera.device)
         # Only the parts that exist are drawn.
-        kept = self.parts.presence.argsort(dim=1, descending=True, stable=True)[
-            :, : max(1, int(self.parts.presence.sum(1).max()))
-        ]
-        parts = Parts(
-            *(
-                t.gather(1, kept)
-                if t.ndim == 2
-                else t.take_along_dim(kept.view(len(kept), *[1] * (t.ndim - 3), -1, 1), -2)
-                for t in vars(self.parts).values()
-            )
-        )
+        kept = self.parts.presence.argsort(dim=1, descending=True, stable=True)
+        kept = kept[:, : max(1, int(self.parts.presence.sum(1).max()))]
+        parts = self.parts.pick(kept)
         members = self._members().take_along_dim(kept[:, None], 2)[:, None].float()
 
         bands = []

@@ -54,6 +54,13 @@ class Parts(Bundle):
         """(3, K): the mean of each part's solid Gaussians."""
         return self.geometry[..., 0, :, :-SHADOWS].mean(-1)
 
+    def pick(self, index: Tensor) -> "Parts":
+        """The parts (B, M) of each scene of a batch."""
+        wide = index[:, None, None, :, None]
+        tone = self.tone.take_along_dim(wide[:, 0], -2)
+        geometry, outlook = self.geometry.take_along_dim(wide, -2), self.outlook.take_along_dim(wide, -2)
+        return Parts(self.presence.gather(1, index), geometry, tone, outlook)
+
 
 class ShapeDecoder(nn.Module):
     scale: Tensor
