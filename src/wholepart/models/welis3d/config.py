@@ -30,7 +30,7 @@ class WeLIS3DConfig(Config):
     """Weight of the global latent's KL."""
     presence_beta: float = bounded(1.5, 0, 100)
     """Weight of the KL to the stick-breaking prior."""
-    code_beta: float = bounded(0.03, 0, 100)
+    code_beta: float = bounded(0.02, 0, 100)
     """Weight of the codes' KL to N(0, I), which stands in for the Structured Prior in the first stage."""
     crispness: float = bounded(0.6, 0, 100)
     """Nats charged for alpha (1 - alpha) at each pixel of each part, so that objects are opaque."""
@@ -38,7 +38,7 @@ class WeLIS3DConfig(Config):
     """The most views observed in a training step. Inference takes any number."""
     queries: int = bounded(2, 0, 64)
     """The most unobserved views scored in a training step."""
-    pixels: int = bounded(384, 16, 1 << 16)
+    pixels: int = bounded(256, 16, 1 << 16)
     """Pixels scored in each view."""
     prior_share: float = bounded(0.08, 0.01, 0.9)
     """The Structured Prior's part of the budget."""
@@ -46,4 +46,4 @@ class WeLIS3DConfig(Config):
     """Scales the noise of a part drawn from the prior, when inventing scenes."""
 
 
-PRESETS = {"fast": WeLIS3DConfig()}
+PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3)}

@@ -1,5 +1,6 @@
 """The first guess at each part, from its peak in the global latent and a closer look; and at the scene's light."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,7 @@ from wholepart.parts.pixels import salience
 from wholepart.parts.places import extent, project
 
 RADII, HEIGHTS = [0.4, 0.75, 1.05, 1.35], [-0.9, -0.3, 0.3, 0.9]  # of the closer look's points, in usual radii
+ARC = math.pi / (2 * SECTORS)
 POINT, STATE = 6, 64
 LIGHTS, MAX_SLANT = 7, 0.45
 
@@ -68,7 +70,7 @@ class PartEncoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        radius, angle, height = torch.cartesian_prod(*map(torch.tensor, (RADII, [-0.196, 0.196], HEIGHTS))).T
+        radius, angle, height = torch.cartesian_prod(*map(torch.tensor, (RADII, [-ARC, ARC], HEIGHTS))).T
         points = torch.stack([radius * angle.cos(), radius * angle.sin(), height], 1) @ turns().mT
         self.register_buffer("points", nn.functional.pad(points.flatten(0, 1), (0, 0, 0, 1)), persistent=False)
         self.sectors, self.place, self.point = Sectors(), mlp(CONTEXT, 3, gain=0.1), nn.Linear(7, POINT)

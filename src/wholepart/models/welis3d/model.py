@@ -20,7 +20,7 @@ from wholepart.models.welis3d.prior import ScenePrior
 from wholepart.models.welis3d.refiner import Estimate, Refiner
 from wholepart.models.welis3d.renderer import Canvas, Drawing, Renderer
 from wholepart.models.welis3d.scene import Scene3D
-from wholepart.models.welis3d.shapes import POSITION, ShapeDecoder
+from wholepart.models.welis3d.shapes import POSITION, Parts, ShapeDecoder
 from wholepart.parts.flow import PlanarFlow, draw_through
 from wholepart.parts.gaussian import Gaussian, product_of_experts
 from wholepart.parts.layers import fit_inside, mean_over_views, resize
@@ -56,6 +56,8 @@ class Posterior:
 class WeLIS3D(Model):
     name = "welis3d"
     config: WeLIS3DConfig
+    resting: Tensor
+    """The range of heights in which most inferred parts have their lowest point."""
 
     def __init__(self, config: WeLIS3DConfig, rig: Rig) -> None:
         super().__init__(config, rig)
@@ -72,6 +74,7 @@ class WeLIS3D(Model):
             Renderer(2 * THICKNESS / config.resolution),
         )
         self.grouping, self.prior = Grouping(), ScenePrior(config.slots, CODE_SIZE + 2, config.places)
+        self.register_buffer("resting", torch.tensor([-2.0, 2.0]))
 
     def stages(self) -> list[Stage]:
         return stages(self)
@@ -114,6 +117,9 @@ class WeLIS3D(Model):
         if robust:
             error = 2 * OUTLIER * ((error + OUTLIER**2).sqrt() - OUTLIER)
         return (pixels.area * error).sum(-1) / (2 * self.config.sigma**2)
+
+    def parts(self, latent: Tensor, presence: Tensor, detail: Tensor | float = 0.0) -> Parts:
+        return self.shapes(latent, self.shapes.traits(latent) + detail, presence, self.places.radius)
 
     def posterior(self, seen: Observation, *, draw: bool, random_pixels: bool = False) -> Posterior:
         """Without `draw`, the global latent takes its mean. Gradients are kept if they are enabled."""
@@ -180,6 +186,9 @@ class WeLIS3D(Model):
         counts = self.prior.sample_count(count)
         latent, setting = self.prior.sample(counts, whole[:, ::CELL], self.places, self.config.temperature)
         presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
+        # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.
+        bottom = self.parts(latent, presence).bottom
+        latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.places.radius
         cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
         return self._scene(latent, latent.new_zeros(()), presence, setting, whole, cameras)
 
@@ -194,7 +203,7 @@ class WeLIS3D(Model):
         seen.background = self.background(seen.camera, size).painted(code, size)
         canvas, pixels = self.pixels(seen, random=None)
         drawing = self.renderer(
-            self.shapes(latent, self.shapes.traits(latent), present.float(), self.places.radius), light, canvas
+            self.parts(latent, present.float()), light, canvas
         )
         nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
         order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
@@ -214,7 +223,7 @@ class WeLIS3D(Model):
         self, latent: Tensor, detail: Tensor, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
     ) -> Scene3D:
         """Joins the parts into objects, and numbers those that exist first."""
-        parts = self.shapes(latent, self.shapes.traits(latent) + detail, (presence > 0.5).float(), self.places.radius)
+        parts = self.parts(latent, (presence > 0.5).float(), detail)
         leader = self.grouping(parts)
         leads = leader == torch.arange(leader.shape[1], device=self.device)
         presence = torch.zeros_like(presence).scatter_reduce(1, leader, presence, "amax")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 RAMP = 400  # steps over which the priors come into force
 GUIDANCE = 5.0
 ORDERS = 4  # random orders in which the prior is shown each scene's parts
-PRIOR_VIEWS = 4
+PRIOR_VIEWS = 3
 
 
 def stages(model: "WeLIS3D") -> list[Stage]:
@@ -57,7 +57,7 @@ def stages(model: "WeLIS3D") -> list[Stage]:
             "prior",
             [model.prior],
             partial(prior_objective, model),
-            batch=config.batch,
+            batch=2 * config.batch,
             views=PRIOR_VIEWS,
             share=config.prior_share,
             lr=2 * config.lr,
@@ -93,7 +93,7 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
     latent = Gaussian(last.latent, posterior.log_variance).sample()
     presence = ((last.logit + torch.rand_like(last.logit).logit(1e-4)) / (1 - 0.5 * ramp)).sigmoid()  # Concrete
     presence = presence + 0.5 * (1 - ramp) * (1 - presence)  # a part that is off before it is any good stays so
-    parts = model.shapes(latent, model.shapes.traits(latent) + last.detail, presence, model.places.radius)
+    parts = model.parts(latent, presence, last.detail)
     canvas, pixels = model.pixels(scored, random=True)
     drawing = model.renderer(parts, last.light, canvas)
     cost = mean_over_views(model.cost(drawing, pixels), scored.valid)
@@ -125,28 +125,31 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
 
 def prior_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
     """The likelihood of inferred scenes under the Structured Prior, all else frozen."""
-    latent, count, setting, heat = _examples(model, views, ORDERS)[:4]
-    return Terms(-model.prior.log_prob(latent, count, setting, heat, model.places).mean())
+    places = model.places
+    latent, present, setting = (tensor.repeat_interleave(ORDERS, 0) for tensor in _infer(model, views)[:3])
+    latent, present = _shuffle(latent, present)
+    # Heat from N(0, I) that peaks at the parts. The places past a scene's count are taken by chance.
+    peak = (latent[:, :, None, POSITION] * places.radius - places.anchors).norm(dim=-1).argmin(-1)
+    peak = torch.where(present, peak, torch.randint_like(peak, len(places.anchors)))
+    heat = noise_with_peaks(peak, len(places.anchors))[:, ::CELL]
+    return Terms(-model.prior.log_prob(latent, present.sum(1), setting, heat, places).mean())
 
 
 @torch.no_grad()
-def _examples(model: "WeLIS3D", views: Views, orders: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Parts]:
-    """What `ScenePrior.log_prob` takes, for each scene in several orders; and the scenes' parts."""
+def _infer(model: "WeLIS3D", views: Views) -> tuple[Tensor, Tensor, Tensor, Parts]:
+    """Draws of the parts' latents, which of them exist, draws of the background and light, and the parts."""
     seen, code = model.observe(views)
-    posterior, places = model.posterior(seen, draw=False), model.places
+    posterior = model.posterior(seen, draw=False)
     last = posterior.last
-    parts = model.shapes(
-        last.latent, model.shapes.traits(last.latent) + last.detail, last.logit.sigmoid(), places.radius
-    )
-    latent = Gaussian(last.latent, posterior.log_variance).sample().repeat(orders, 1, 1)
-    present = (last.logit > 0).repeat(orders, 1)
+    parts = model.parts(last.latent, last.logit.sigmoid(), last.detail)
+    latent = Gaussian(last.latent, posterior.log_variance).sample()
+    return latent, last.logit > 0, model.setting_posterior(code, last.light).sample(), parts
+
+
+def _shuffle(latent: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    """The parts that exist in random order, then the others."""
     order = (present + torch.rand(present.shape, device=present.device)).argsort(1, descending=True)
-    latent, count = latent.take_along_dim(order[..., None], 1), present.sum(1)
-    # Heat from N(0, I) that peaks at the parts. The places past a scene's count are taken by chance.
-    peak = (latent[:, :, None, :3] * places.radius - places.anchors).norm(dim=-1).argmin(-1)
-    peak = torch.where(present.gather(1, order), peak, torch.randint_like(peak, len(places.anchors)))
-    heat = noise_with_peaks(peak, len(places.anchors))[:, ::CELL]
-    return latent, count, model.setting_posterior(code, last.light).sample().repeat(orders, 1), heat, parts
+    return latent.take_along_dim(order[..., None], 1), present.gather(1, order)
 
 
 def _survey(model: "WeLIS3D", views: Views) -> None:
@@ -156,9 +159,11 @@ def _survey(model: "WeLIS3D", views: Views) -> None:
 
 
 def _measure(model: "WeLIS3D", views: Views) -> None:
-    batches = [_examples(model, views[start : start + 32], 1) for start in range(0, len(views), 32)]
-    latent, count, setting = (torch.cat([batch[i] for batch in batches]) for i in (0, 1, 2))  # type: ignore[misc]
-    model.prior.measure(latent, count, setting, model.places)
-    model.grouping.measure(
-        Parts(*map(torch.cat, zip(*(vars(batch[4]).values() for batch in batches), strict=True))), model.places.radius
-    )
+    batches = [_infer(model, views[start : start + 32]) for start in range(0, len(views), 32)]
+    columns = zip(*((*batch[:3], *vars(batch[3]).values()) for batch in batches), strict=True)
+    latent, present, setting, *fields = map(torch.cat, columns)
+    parts = Parts(*fields)
+    model.prior.measure(_shuffle(latent, present)[0], present.sum(1), setting, model.places)
+    model.grouping.measure(parts, model.places.radius)
+    if present.any():
+        model.resting.copy_(parts.bottom[present].quantile(latent.new_tensor([0.1, 0.9])))

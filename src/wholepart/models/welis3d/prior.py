@@ -111,8 +111,12 @@ class ScenePrior(nn.Module):
         place = torch.cdist(found, anchors).argmin(1)
         self.usage.copy_((place.bincount(minlength=len(anchors)) + 0.003).log())
         design = nn.functional.pad(anchors[place], (0, 1), value=1)
-        self.bearing.copy_(torch.linalg.solve(design.T @ design + 0.01 * torch.eye(4, device=design.device), design.T @ found))
-        apart = (position[:, :, None] - position[:, None]).norm(dim=-1)[(present[:, None] & present[:, :, None]).triu(1)]
+        self.bearing.copy_(
+            torch.linalg.solve(design.T @ design + 0.01 * torch.eye(4, device=design.device), design.T @ found)
+        )
+        apart = (position[:, :, None] - position[:, None]).norm(dim=-1)[
+            (present[:, None] & present[:, :, None]).triu(1)
+        ]
         self.repulsion.zero_()
         if len(apart):
             self.repulsion[(4 * apart.quantile(0.01) - 1).long().clamp(0, RINGS - 1)] = -4
@@ -140,4 +144,6 @@ class ScenePrior(nn.Module):
         """Each part's nearest place, and its numbers in groups, with the position counted from that place."""
         anchors = places.anchors / places.radius
         place = (latent[:, :, None, POSITION] - anchors).norm(dim=-1).argmin(-1)
-        return place, (latent - nn.functional.pad(self._expected(places)[place], (0, latent.shape[-1] - 3))).split(self.sizes, -1)
+        return place, (latent - nn.functional.pad(self._expected(places)[place], (0, latent.shape[-1] - 3))).split(
+            self.sizes, -1
+        )

@@ -102,7 +102,11 @@ class Renderer(nn.Module):
             shadow_keys.flatten(2, 3)[:, :, None], strength.expand(-1, keys.shape[1], -1, -1, -1), canvas.pixels
         )
         shade = torch.mul(*(1 - self.darkness.sigmoid()[:, None] * shadow[:, :, 0].tanh()).split(1, 2))
-        image = torch.addcmul((share[:, :, :, None] * colours).sum(2), rest * shade, canvas.background)
+        # Light adds up, and colours are about its square root. Blending colours would shrink every dark object.
+        behind = shade * canvas.background
+        image = (
+            torch.addcmul((share[:, :, :, None] * (colours * colours)).sum(2), rest, behind * behind) + 1e-6
+        ).sqrt()
         return Drawing(image, alpha, share, rest, colours, centre_depth, surface)
 
     def _on_floor(self, geometry: Tensor, light: Tensor) -> Tensor:

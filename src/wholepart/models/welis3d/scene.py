@@ -85,10 +85,7 @@ class Scene3D(Scene):
         """With object k `factor` times as large. Its lowest point stays where it is, so it stays on the floor."""
         if not 0 < factor < math.inf:
             raise InputError(f"a scale factor must be positive, not {factor}")
-        mine = self.parts_of(k)
-        heights = self.parts.geometry[2, :, mine, :-SHADOWS]
-        radius = surface_radius(self.parts.tone[0, mine, :-SHADOWS])
-        lowest = (heights[0] - radius * heights[1:].norm(dim=0))[radius >= radius.max().clamp(max=0.5)].min()
+        lowest = self.parts.bottom[self.parts_of(k)].min()
         return self._transform(
             k, torch.eye(3), factor, lambda centre: torch.cat([centre[:2], lowest + factor * (centre[2:] - lowest)])
         )
@@ -166,11 +163,11 @@ class Scene3D(Scene):
             drawing = model.renderer(parts, self.light, Canvas.of(camera, band, behind), depth=True)
             amodal = 1 - (members @ (1 - drawing.alpha).log()).exp()
             visible = members @ drawing.share
-            best, owner = (visible + 1e-6 * amodal).max(2)
+            owner = (visible + 1e-6 * amodal).max(2).indices
             weight = drawing.alpha + 100 * drawing.share + 1e-9
             coloured = (members @ (weight[:, :, :, None] * drawing.colour).flatten(3)).unflatten(3, (3, -1))
             surface = (drawing.share * drawing.depth[:, :, :, 0]).sum(2) / (drawing.share.sum(2) + 1e-9)
-            is_object = best > drawing.rest[:, :, 0]
+            is_object = drawing.rest[:, :, 0] < 0.5
             floor = ground_depth(camera, band, model.renderer.floor)
             depth = torch.where(is_object, surface, floor) * (model.frame.unit * model.frame.distance)
             appearance = coloured / ((members @ weight)[:, :, :, None] + 1e-12)

@@ -54,6 +54,13 @@ class Parts(Bundle):
         """(3, K): the mean of each part's solid Gaussians."""
         return self.geometry[..., 0, :, :-SHADOWS].mean(-1)
 
+    @property
+    def bottom(self) -> Tensor:
+        """(K,): the height of each part's lowest point."""
+        height, radius = self.geometry[..., 2, :, :, :-SHADOWS], surface_radius(self.tone[..., 0, :, :-SHADOWS])
+        lowest = height[..., 0, :, :] - radius * height[..., 1:, :, :].norm(dim=-3)
+        return lowest.masked_fill(radius < radius.amax(-1, keepdim=True).clamp(max=0.5), torch.inf).amin(-1)
+
     def pick(self, index: Tensor) -> "Parts":
         """The parts (B, M) of each scene of a batch."""
         wide = index[:, None, None, :, None]
