@@ -202,9 +202,7 @@ class WeLIS3D(Model):
         size = seen.image.shape[-2], seen.image.shape[-1]
         seen.background = self.background(seen.camera, size).painted(code, size)
         canvas, pixels = self.pixels(seen, random=None)
-        drawing = self.renderer(
-            self.parts(latent, present.float()), light, canvas
-        )
+        drawing = self.renderer(self.parts(latent, present.float()), light, canvas)
         nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
         order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
         log_prior = self.prior.log_prob(

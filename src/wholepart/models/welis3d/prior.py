@@ -13,8 +13,12 @@ WIDTH, COMPONENTS, RINGS = 64, 16, 24
 
 
 class MixtureHead(nn.Module):
-    """A mixture of Gaussians over some numbers, which starts as their spread in the data."""
+    """A mixture of Gaussians over some numbers, which starts as their spread in the data.
 
+    It is diagonal along their principal axes. Along the colour channels, it would tint every grey it invents.
+    """
+
+    axes: Tensor
     centre: Tensor
     scale: Tensor
 
@@ -22,19 +26,28 @@ class MixtureHead(nn.Module):
         super().__init__()
         self.net = mlp(given, 96, COMPONENTS * (2 * size + 1), gain=0.2)
         self.modes = nn.Parameter(0.5 * torch.randn(COMPONENTS, size))
+        self.register_buffer("axes", torch.eye(size))
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
 
     def measure(self, values: Tensor) -> None:
         if len(values):
-            self.centre.copy_(values.mean(0))
-            self.scale.copy_(values.std(0, correction=0).clamp(min=0.01))
+            variance, axes = torch.linalg.eigh(values.T.cov(correction=0))
+            self.axes.copy_(axes)
+            self.centre.copy_(values.mean(0) @ axes)
+            self.scale.copy_(variance.clamp(min=1e-4).sqrt())
             self.modes.copy_(0.8 * self.standard(values[torch.randint(len(values), (COMPONENTS,))]))
 
     def standard(self, values: Tensor) -> Tensor:
-        return (values - self.centre) / self.scale
+        return (values @ self.axes - self.centre) / self.scale
 
-    def forward(self, given: Tensor) -> GaussianMixture:
+    def log_prob(self, values: Tensor, given: Tensor) -> Tensor:
+        return self._mixture(given).log_prob(values @ self.axes)
+
+    def sample(self, given: Tensor, temperature: float) -> Tensor:
+        return self._mixture(given).sample(temperature) @ self.axes.T
+
+    def _mixture(self, given: Tensor) -> GaussianMixture:
         out = self.net(given).unflatten(-1, (COMPONENTS, -1))
         mean, log_variance = out[..., 1:].chunk(2, -1)
         log_variance = 6 * (log_variance / 3).tanh() - 1 + 2 * self.scale.log()
@@ -58,9 +71,8 @@ class ScenePrior(nn.Module):
         self.usage = nn.Parameter(torch.zeros(places))
         self.register_buffer("bearing", torch.eye(4, 3))
         self.sizes = [TINT.start, 3, LATENT - TINT.stop]
-        self.heads = nn.ModuleList(
-            MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)
-        )
+        self.heads = [MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)]
+        self.pose, self.tint, self.code = self.heads
 
     def measure(self, latent: Tensor, count: Tensor, setting: Tensor, places: Places) -> None:
         """Starts from the data's own frequencies. Takes what `log_prob` takes, for a large batch."""
@@ -70,7 +82,7 @@ class ScenePrior(nn.Module):
         if present.any():
             self._measure_layout(latent[..., POSITION], present, places.anchors / places.radius)
         for head, values in zip(self.heads, self._split(latent, places)[1], strict=True):
-            head.measure(values[present])  # type: ignore[operator]
+            head.measure(values[present])
 
     def log_prob(self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places) -> Tensor:
         """Of the first `count` (B,) parts (B, K, Z) and of the background and light (B, C), given heat (B, N)."""
@@ -79,18 +91,18 @@ class ScenePrior(nn.Module):
         each = logits.log_softmax(-1).gather(-1, place[..., None])[..., 0]
         given = torch.cat([hidden, places.anchors[place] * 2], -1)
         for head, values in zip(self.heads, groups, strict=True):
-            each = each + head(given).log_prob(values)
-            given = torch.cat([given, head.standard(values)], -1)  # type: ignore[operator]
+            each = each + head.log_prob(values, given)
+            given = torch.cat([given, head.standard(values)], -1)
         present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
         whole = self.count.log_softmax(0)[count.clamp(max=len(self.count) - 1)]
-        return whole + self.setting(torch.ones_like(setting[:, :1])).log_prob(setting) + (each * present).sum(1)
+        return whole + self.setting.log_prob(setting, torch.ones_like(setting[:, :1])) + (each * present).sum(1)
 
     def sample_count(self, scenes: int) -> Tensor:
         return Categorical(logits=self.count).sample((scenes,))
 
     def sample(self, count: Tensor, heat: Tensor, places: Places, temperature: float) -> tuple[Tensor, Tensor]:
         """Parts (B, K, Z), of which the first `count` (B,) exist, and the background and light (B, C)."""
-        setting = self.setting(torch.ones_like(heat[:, :1])).sample(temperature)
+        setting = self.setting.sample(torch.ones_like(heat[:, :1]), temperature)
         latent = heat.new_zeros(len(heat), 0, sum(self.sizes))
         for _ in range(len(self.count) - 1):
             hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, places))
@@ -98,8 +110,8 @@ class ScenePrior(nn.Module):
             anchor = places.anchors[place]
             given, groups = torch.cat([hidden, anchor * 2], -1), []
             for head in self.heads:
-                groups.append(head(given).sample(temperature))
-                given = torch.cat([given, head.standard(groups[-1])], -1)  # type: ignore[operator]
+                groups.append(head.sample(given, temperature))
+                given = torch.cat([given, head.standard(groups[-1])], -1)
             part = torch.cat(groups, -1)
             part[:, POSITION] += self._expected(places)[place]
             latent = torch.cat([latent, part[:, None]], 1)
