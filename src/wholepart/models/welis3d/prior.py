@@ -10,6 +10,7 @@ from wholepart.parts.layers import mlp
 from wholepart.parts.places import Places
 
 WIDTH, COMPONENTS, RINGS = 64, 16, 24
+TRIES = 8  # to draw a part that keeps its distance from the earlier ones
 
 
 class MixtureHead(nn.Module):
@@ -60,6 +61,8 @@ class ScenePrior(nn.Module):
 
     bearing: Tensor
     """(4, 3): a linear fit of a part's position to its place's. On a floor, it ignores the height of the place."""
+    nearest: Tensor
+    """Two inferred parts are hardly ever nearer than this, in usual radii."""
 
     def __init__(self, slots: int, setting: int, places: int) -> None:
         super().__init__()
@@ -70,6 +73,7 @@ class ScenePrior(nn.Module):
         self.heat, self.repulsion = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.zeros(RINGS))
         self.usage = nn.Parameter(torch.zeros(places))
         self.register_buffer("bearing", torch.eye(4, 3))
+        self.register_buffer("nearest", torch.tensor(0.0))
         self.sizes = [TINT.start, 3, LATENT - TINT.stop]
         self.heads = [MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)]
         self.pose, self.tint, self.code = self.heads
@@ -106,15 +110,16 @@ class ScenePrior(nn.Module):
         latent = heat.new_zeros(len(heat), 0, sum(self.sizes))
         for _ in range(len(self.count) - 1):
             hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, places))
-            place = Categorical(logits=logits).sample()
+            place, hidden = Categorical(logits=logits).sample((TRIES,)).T, hidden[:, None].expand(-1, TRIES, -1)
             anchor = places.anchors[place]
             given, groups = torch.cat([hidden, anchor * 2], -1), []
             for head in self.heads:
                 groups.append(head.sample(given, temperature))
                 given = torch.cat([given, head.standard(groups[-1])], -1)
-            part = torch.cat(groups, -1)
-            part[:, POSITION] += self._expected(places)[place]
-            latent = torch.cat([latent, part[:, None]], 1)
+            tries = torch.cat(groups, -1)
+            tries[..., POSITION] += self._expected(places)[place]
+            clash = (self.nearest - (tries[:, :, None, POSITION] - latent[:, None, :, POSITION]).norm(dim=-1)).relu()
+            latent = torch.cat([latent, tries.take_along_dim(clash.sum(2).argmin(1)[:, None, None], 1)], 1)
         return latent, setting
 
     def _measure_layout(self, position: Tensor, present: Tensor, anchors: Tensor) -> None:
@@ -131,7 +136,8 @@ class ScenePrior(nn.Module):
         ]
         self.repulsion.zero_()
         if len(apart):
-            self.repulsion[(4 * apart.quantile(0.01) - 1).long().clamp(0, RINGS - 1)] = -4
+            self.nearest.copy_(apart.quantile(0.01))
+            self.repulsion[(4 * self.nearest - 1).long().clamp(0, RINGS - 1)] = -4
 
     def _expected(self, places: Places) -> Tensor:
         return places.anchors / places.radius @ self.bearing[:3] + self.bearing[3]
