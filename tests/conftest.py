@@ -76,12 +76,36 @@ def command(capsys):
     return run
 
 
-@pytest.fixture(scope="session")
-def reference():
-    """The project's reference scorer, which is kept beside the checkout."""
-    if not (SHARED / "score.py").exists():
-        pytest.skip("the reference scorer is not beside the checkout")
-    spec = importlib.util.spec_from_file_location("reference_score", SHARED / "score.py")
+@pytest.fixture
+def refused(command):
+    def check(message, *words):
+        status, _, errors = command(*words)
+        assert status != 0
+        assert message in errors
+        assert "Traceback" not in errors
+
+    return check
+
+
+def shared(name):
+    """A reference file that is kept beside the checkout."""
+    if not (SHARED / name).exists():
+        pytest.skip(f"{name} is not beside the checkout")
+    return SHARED / name
+
+
+def shared_module(name):
+    spec = importlib.util.spec_from_file_location("reference", shared(name))
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return shared_module("score.py")
+
+
+@pytest.fixture
+def mnist(monkeypatch):
+    monkeypatch.setenv("WHOLEPART_MNIST", str(shared("samples/mnist")))

@@ -19,17 +19,6 @@ def scenes(clevr, tmp_path):
     return write_h5(tmp_path / "scenes.h5", clevr.arrays(range(3)))
 
 
-@pytest.fixture
-def refused(command):
-    def check(message, *words):
-        status, _, errors = command(*words)
-        assert status != 0
-        assert message in errors
-        assert "Traceback" not in errors
-
-    return check
-
-
 @pytest.mark.parametrize(
     "words", [["--help"], ["train", "--help"], ["train", "welis", "--help"], ["data", "show", "--help"]]
 )
@@ -63,6 +52,7 @@ def test_eval_is_infer_then_score(command, scenes, tmp_path, run):
     scored = json.loads(command("score", tmp_path / "found.h5", scenes, "--views", "1,2,4,5,7,8,9", "--json")[1])
     evaluated = json.loads(command("eval", run, scenes, "--observe", "0, 3, 6", "--json", "--per-scene")[1])
     assert scored.keys() >= {"rmse", "psnr", "count", "miou", "object_iou", "fg_ari", "amodal_iou", "miou_se"}
+    assert scored.pop("count_table") == evaluated["count_table"]
     assert {name: evaluated[name] for name in scored} == pytest.approx(scored, abs=1e-4 if DEVICE == "cpu" else 1e-2)
     assert np.mean([scene["elbo"] for scene in evaluated["per_scene"]]) == pytest.approx(evaluated["elbo"])
 

@@ -23,6 +23,7 @@ WELIS_VARIANTS = [
 ]
 VARIANTS = [("welis", preset, settings) for preset in ("fast", "paper") for settings in WELIS_VARIANTS]
 VARIANTS += [("welis3d", "fast", {"flows": 0, "iterations": 0})]
+VARIANTS += [("gmioo", preset, {"textured": True}) for preset in ("fast", "paper")]
 
 pytestmark = pytest.mark.filterwarnings("ignore::wholepart.SlotsFullWarning")
 
@@ -51,12 +52,22 @@ def model(run):
     return wholepart.load(run, DEVICE)
 
 
+def taken(model, views):
+    """As much of the views as the model takes."""
+    return views.select([0]) if model.single_view else views
+
+
+def several_views(model):
+    if model.single_view:
+        pytest.skip("it takes one image")
+
+
 @pytest.mark.parametrize("case", PRESETS + VARIANTS, ids=name_of)
 def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
     name, preset, settings = case
     config = MODELS[name].preset(preset).changed({"resolution": 16, **settings})
     model = MODELS[name].model_class()(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
-    views, untrained = views.to(DEVICE), {parameter: name for name, parameter in model.named_parameters()}
+    views, untrained = taken(model, views).to(DEVICE), {parameter: name for name, parameter in model.named_parameters()}
     for stage in model.stages():
         if stage.begin:
             with torch.no_grad():
@@ -79,7 +90,7 @@ def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
 
 
 def test_shapes_and_meanings(model, views):
-    scene = model.infer(views.select([0, 2]))
+    scene = model.infer(taken(model, views.select([0, 2])))
     rendering, objects = scene.render(views.cameras), scene.presence.shape[1]
     assert rendering.image.shape == rendering.background.shape == (4, 4, 24, 32, 3)
     assert rendering.label.shape == rendering.owner.shape == (4, 4, 24, 32)
@@ -95,6 +106,7 @@ def test_shapes_and_meanings(model, views):
 
 
 def test_a_scene_alone_is_the_same_as_in_a_batch(model, views):
+    views = taken(model, views)
     alone, together = model.infer(views[2]), model.infer(views)[2]
     assert alone.batch_size is None
     torch.testing.assert_close(alone.render().image, together.render().image, atol=5e-3, rtol=0)
@@ -102,11 +114,13 @@ def test_a_scene_alone_is_the_same_as_in_a_batch(model, views):
 
 @pytest.mark.parametrize("order", [[2, 0, 3], [3, 2, 0]])
 def test_the_order_of_views_does_not_matter(model, views, order):
+    several_views(model)
     a, b = (model.infer(views.select(observed)) for observed in ([0, 2, 3], order))
     torch.testing.assert_close(a.latent, b.latent, atol=5e-3, rtol=0)
 
 
 def test_padding_changes_nothing(model, views):
+    several_views(model)
     fields = {name: tensor.clone() for name, tensor in views.fields().items()}
     fields["valid"][:, 1], fields["pose"][:, 1], fields["image"][:, 1] = False, torch.nan, torch.nan
     padded, plain = model.infer(Views(**fields)), model.infer(views.select([0, 2, 3]))
@@ -115,6 +129,7 @@ def test_padding_changes_nothing(model, views):
 
 
 def test_inference_is_deterministic_in_any_mode_and_leaves_no_trace(model, views):
+    views = taken(model, views)
     state, expected = torch.get_rng_state(), model.infer(views).latent
     with torch.inference_mode():
         torch.testing.assert_close(
@@ -126,18 +141,19 @@ def test_inference_is_deterministic_in_any_mode_and_leaves_no_trace(model, views
 
 
 def test_other_image_sizes(model, views):
+    views = taken(model, views)
     large = Views(
         **views.fields()
         | {"image": views.image.repeat_interleave(2, 2).repeat_interleave(2, 3), "intrinsics": [70, 70, 32, 24]}
     )
     scene = model.infer(large)
     torch.testing.assert_close(scene.latent, model.infer(views).latent, atol=5e-3, rtol=0)
-    assert scene.render().image.shape == (4, 4, 48, 64, 3)
+    assert scene.render().image.shape == (4, views.num_views, 48, 64, 3)
 
 
 def test_sampling(model):
     a, b, c = (model.sample(3, seed=seed).render().image for seed in (1, 1, 2))
-    assert a.shape == (3, 4, 24, 32, 3)
+    assert a.shape == (3, 1 if model.single_view else 4, 24, 32, 3)
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
 
@@ -163,6 +179,7 @@ def test_a_prediction_file_follows_the_layout(model, arrays, data, tmp_path):
     assert len(wholepart.read(tmp_path / "out.h5")) == 6
     found = read_h5(tmp_path / "out.h5")
     assert found.keys() >= {"image", "label", "owner", "amodal", "count", "presence", "latent", "uncertainty", "pose"}
-    assert (found["count"] == found["amodal"].any((1, 3, 4)).sum(1)).all()
+    amodal = found["amodal"][:, :1] if model.single_view else found["amodal"]
+    assert (found["count"] == amodal.any((1, 3, 4)).sum(1)).all()
     assert found["uncertainty"].min() >= 0
     assert found["uncertainty"].max() > 0

@@ -1,12 +1,16 @@
+import itertools
+
 import numpy as np
 import pytest
 from conftest import write_h5
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import sem
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 import wholepart
 from wholepart.evaluation import metrics
+from wholepart.evaluation.report import Report
 
 label_pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1, max_size=60).map(
     lambda pairs: np.array(pairs).T
@@ -89,3 +93,35 @@ def test_padding_is_not_scored(arrays, tmp_path):
     truth = write_h5(tmp_path / "true.h5", arrays | {"valid": np.tile([True, True, True, False], (6, 1))})
     report = wholepart.score(write_h5(tmp_path / "found.h5", found), truth)
     assert (report["rmse"], report["miou"], report.standard_errors["rmse"]) == (0, 1, 0)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=5), st.integers(0, 6))
+def test_the_sampled_count_matches_enumeration(presence, count):
+    draws = [draw for draw in itertools.product((0, 1), repeat=len(presence)) if sum(draw) == count]
+    expected = sum(np.prod(np.where(draw, presence, 1 - np.array(presence))) for draw in draws)
+    assert metrics.count_chance(np.array(presence), count) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("stored_order", [True, False])
+def test_order_accuracy_weighs_pairs_by_their_overlap(tmp_path, stored_order):
+    """In scene 0 green hides one pixel of red, and in scene 1 three. The prediction is right in scene 1 only."""
+    amodal = 255 * np.uint8([[[1, 1, 1, 0, 0], [0, 0, 1, 1, 0]], [[1, 1, 1, 1, 0], [0, 1, 1, 1, 1]]])[:, None, :, None]
+    true = {
+        "image": np.zeros((2, 1, 1, 5, 3), np.uint8),
+        "background": np.zeros((2, 1, 1, 5, 3), np.uint8),
+        "label": (amodal // 255 * np.uint8([1, 2])[:, None, None]).max(2),
+        "amodal": amodal,
+        "appearance": np.broadcast_to(np.uint8([[255, 0, 0], [0, 255, 0]])[:, None, None], (2, 1, 2, 1, 5, 3)),
+        "count": np.uint8([2, 2]),
+    }
+    found = true | {name: true[name][:, :, ::-1] for name in ("amodal", "appearance")}
+    found |= {"order": np.uint8([[[1, 0]], [[0, 1]]]), "count": np.uint8([2, 3])}
+    true |= {"order": np.uint8([[[1, 0]]] * 2)} if stored_order else {}
+    report = wholepart.score(write_h5(tmp_path / "found.h5", found), write_h5(tmp_path / "true.h5", true))
+    assert (report["order"], report["layer_mse"]) == pytest.approx((3 / 4, 0))
+    assert report.count_table == {2: {2: 1, 3: 1}}
+
+
+def test_standard_errors_match_scipy():
+    values = np.random.default_rng(0).random(7)
+    assert Report([{"miou": v} for v in values], [0]).standard_errors["miou"] == pytest.approx(sem(values))

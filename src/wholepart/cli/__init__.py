@@ -19,6 +19,8 @@ COMMANDS = {
     "score": "Score a prediction file against the truth.",
     "sample": "Invent scenes.",
     "export": "Write each object as a Gaussian splat and a mesh.",
+    "reproduce": "Train and score a published table, and print ours beside it.",
+    "data make": "Generate a set of sprites, with all its masks.",
     "data show": "Say what a data set holds, and draw some of it.",
     "data convert": "Write a data set as a scene file.",
 }
@@ -70,7 +72,7 @@ def _help() -> str:
     commands = "\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: wholepart COMMAND ...\n\nLearn, without labels, to take scenes apart into objects.\n\n"
-        f"{commands}\n\nDATA is a scene file or a named set (clevr-mv, clevr-aug:train).\n"
+        f"{commands}\n\nDATA is a scene file, a picture, a folder of them, or a named set (clevr-mv:train, rgb1-shapes).\n"
         "RUN is a run folder or bundled weights (welis3d-clevr-mv).\n"
         "'wholepart COMMAND --help' lists a command's options."
     )

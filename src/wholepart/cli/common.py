@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Run = Annotated[str, tyro.conf.arg(metavar="RUN", help="A run folder, or bundled weights such as welis-clevr-mv.")]
-Data = Annotated[str, tyro.conf.arg(metavar="DATA", help="A scene file, or a named set such as clevr-mv:test.")]
+Data = Annotated[
+    str, tyro.conf.arg(metavar="DATA", help="A scene file, pictures, or a named set such as clevr-mv:test.")
+]
 Observe = Annotated[str | None, tyro.conf.arg(metavar="0,3,6", help="The views that the model sees. By default all.")]
 Force = Annotated[bool, tyro.conf.arg(help="Replace the output if it exists.")]
 AsJson = Annotated[bool, tyro.conf.arg(help="Print one JSON object.")]
 PerScene = Annotated[bool, tyro.conf.arg(help="Also print each scene's scores.")]
-Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more objects than in training (welis3d).")]
+Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more objects than in training.")]
 Iterations = Annotated[
     int | None, tyro.conf.arg(metavar="N", help="Iterations of inference. By default as in training.")
 ]
@@ -62,7 +64,8 @@ def protect_input(data: str, out: Path) -> None:
 def print_report(report: "Report", *, as_json: bool, per_scene: bool) -> None:
     if as_json:
         errors = {f"{name}_se": error for name, error in report.standard_errors.items()}
-        print(json.dumps(report.means | errors | ({"per_scene": report.per_scene} if per_scene else {})))
+        table = {"count_table": report.count_table} if report.counts else {}
+        print(json.dumps(report.means | errors | table | ({"per_scene": report.per_scene} if per_scene else {})))
         return
     print(report)
     for scene, scores in enumerate(report.per_scene if per_scene else []):

@@ -1,7 +1,8 @@
 """The fields of a scene file: their types and shapes, and the check of a set of arrays against them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,6 +48,18 @@ class Field(Protocol):
     def dtype(self) -> np.dtype: ...
 
     def __getitem__(self, scene: Any, /) -> Any: ...
+
+
+@dataclass
+class Computed:
+    """A field of bytes whose scenes are made when they are read."""
+
+    shape: tuple[int, ...]
+    make: Callable[[int], np.ndarray]
+    dtype = np.dtype(np.uint8)
+
+    def __getitem__(self, scene: int) -> np.ndarray:
+        return self.make(scene)
 
 
 def check_layout(fields: Mapping[str, Field], origin: str) -> None:

@@ -12,7 +12,13 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.files import replacing
 
-COMPRESSED = ("label", "owner", "amodal", "appearance")  # mostly zeros; images stay raw, to be read at full speed
+COMPRESSED = (
+    "label",
+    "owner",
+    "amodal",
+    "appearance",
+    "background",
+)  # mostly plain; images stay raw, to be read at full speed
 
 
 def read_scene_file(path: Path) -> SceneSet:

@@ -7,7 +7,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, gammaln
 
 Arrays = Mapping[str, np.ndarray]
-SCORED_FIELDS = ("image", "label", "owner", "amodal", "appearance", "background", "count")
+SCORED_FIELDS = ("image", "label", "owner", "amodal", "appearance", "background", "order", "count", "presence")
+PER_SCENE = ("count", "presence")
 LAYER_FIELDS = {"amodal", "appearance", "background"}
 
 
@@ -21,6 +22,8 @@ def score_scene(found: Arrays, true: Arrays) -> dict[str, float]:
     shared = found.keys() & true.keys()
     if "count" in shared:
         scores["count"] = found["count"] == true["count"]
+    if "presence" in found and "count" in true:
+        scores["sampled_count"] = count_chance(found["presence"], int(true["count"]))
     if "label" in shared and true["label"].any():
         tables = contingency(true["label"], found["label"])
         table = tables.sum(0)
@@ -31,7 +34,7 @@ def score_scene(found: Arrays, true: Arrays) -> dict[str, float]:
         if "amodal" in shared:
             scores["amodal_iou"] = amodal_iou(true["amodal"], found["amodal"])
         if shared >= LAYER_FIELDS:
-            scores |= {"ami": owner_ami(found, true), "layer_mse": layer_mse(found, true)}
+            scores |= {"ami": owner_ami(found, true), **layer_scores(found, true)}
     return {name: float(value) for name, value in scores.items()}
 
 
@@ -112,12 +115,45 @@ def owner_ami(found: Arrays, true: Arrays) -> float:
     )
 
 
-def layer_mse(found: Arrays, true: Arrays) -> float:
-    """GMIOO's error of complete objects, each alone on the background, in the first view and matched one to one."""
+def count_chance(presence: np.ndarray, count: int) -> float:
+    """The chance of `count` objects when each is drawn with its own probability."""
+    chances = np.ones(1)
+    for p in presence.tolist():
+        chances = np.convolve(chances, [1 - p, p])
+    return float(chances[count : count + 1].sum())
+
+
+def layer_scores(found: Arrays, true: Arrays) -> dict[str, float]:
+    """GMIOO's scores of complete objects, each alone on the background, in the first view and matched one to one.
+
+    `order` is the share of overlapping pairs that are the right way round. A pair weighs as much as its two layers
+    differ where they overlap, and `order_weight` is the total.
+    """
     a = _layers(true, true["amodal"].shape[1] + 1)
     b = _layers(found, len(a))
     cost = np.maximum(np.square(a).sum(1)[:, None] + np.square(b).sum(1) - 2 * a @ b.T, 0) / a.shape[1]
-    return float(cost[linear_sum_assignment(cost)].mean())
+    rows, partner = linear_sum_assignment(cost)
+    scores = {"layer_mse": float(cost[rows, partner].mean())}
+    if "order" in found:
+        layers = a[:-1].reshape(len(a) - 1, -1, 3)
+        shows = (layers != a[-1].reshape(-1, 3)).any(2)
+        rank = np.append(found["order"][0], np.full(len(b), 256))[partner]
+        weight = right = 0.0
+        for i, j in np.argwhere(_in_front(true)):
+            pair = np.square(layers[i] - layers[j])[shows[i] & shows[j]].sum()
+            weight, right = weight + pair, right + pair * (rank[i] < rank[j])
+        if weight:
+            scores |= {"order": right / weight, "order_weight": weight}
+    return scores
+
+
+def _in_front(true: Arrays) -> np.ndarray:
+    """(K, K): whether object i is before object j. Without an `order`, the one that shows where both are is."""
+    if "order" in true:
+        return true["order"][0][:, None] < true["order"][0]
+    covers = (true["amodal"][0] > 127).reshape(true["amodal"].shape[1], -1).astype(np.float32)
+    hides = (true["label"][0].ravel() == np.arange(1, len(covers) + 1)[:, None]) @ covers.T
+    return hides > hides.T
 
 
 def _layers(scene: Arrays, at_least: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wholepart.files import replacing
 from wholepart.models.base import Model
+from wholepart.models.layered.scene import LayeredScene
 from wholepart.parts.layers import fit_inside
 from wholepart.scene import Rendering, Scene
 from wholepart.views import Views
@@ -30,15 +31,18 @@ def colour_labels(label: Tensor) -> Tensor:
     return torch.where(label[..., None] > 0, PALETTE[(label - 1) % len(PALETTE)], 0.12)
 
 
-def single_objects(rendering: Rendering, present: Tensor) -> Tensor:
-    """Each complete object of the first view alone on white, the present ones first: (S, K, H, W, 3)."""
-    alpha = rendering.amodal[:, 0, ..., None]
-    first = present.byte().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(present.sum(1).max()))]
-    return (alpha * rendering.appearance[:, 0] + 1 - alpha).take_along_dim(first[..., None, None, None], 1)
+def single_objects(rendering: Rendering, present: Tensor, *, on_background: bool = False) -> Tensor:
+    """Each complete object of the first view alone, by default on white, the nearest first: (S, K, H, W, 3)."""
+    alpha, behind = rendering.amodal[:, 0, ..., None], rendering.background[:, :1] if on_background else 1
+    rank = (~present).byte() if rendering.order is None else rendering.order[:, 0]
+    first = rank.argsort(dim=1, stable=True)[:, : max(1, int(present.sum(1).max()))]
+    return (alpha * rendering.appearance[:, 0] + (1 - alpha) * behind).take_along_dim(first[..., None, None, None], 1)
 
 
 def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.Image:
     """For a batch of scenes: what the model saw, two other views with its predictions, and the objects it found."""
+    if model.single_view:
+        return layer_sheet(model, views.select(observed[:1]))
     seen = views.select(observed)
     others = [view for view in range(views.num_views) if view not in observed]
     shown = views.select(_spread(others or observed, 2))
@@ -55,6 +59,14 @@ def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.I
     )
 
 
+def layer_sheet(model: Model, views: Views) -> Image.Image:
+    """For a batch of single images: each, what the model makes of it, and its complete objects from front to back."""
+    scene = model.infer(views)
+    rendering = scene.render(views.cameras.resized(*fit_inside(views.size, min(max(views.size), 4 * TILE))))
+    masks, objects = colour_labels(rendering.label), single_objects(rendering, scene.present, on_background=True)
+    return sheet({"image": views.image, "predicted": rendering.image, "masks": masks, "complete objects": objects})
+
+
 def sample_sheet(scenes: Scene) -> Image.Image:
     """Invented scenes from several sides, with their masks and objects."""
     rendering = scenes.render(scenes.cameras.select(_spread(range(scenes.cameras.num_views), 5)))
@@ -62,7 +74,7 @@ def sample_sheet(scenes: Scene) -> Image.Image:
         {
             "invented scenes": rendering.image,
             "masks": colour_labels(rendering.label[:, :2]),
-            "single objects": single_objects(rendering, scenes.present),
+            "single objects": single_objects(rendering, scenes.present, on_background=isinstance(scenes, LayeredScene)),
         }
     )
 

@@ -44,14 +44,35 @@ def predict(
     def batches() -> Iterator[dict[str, np.ndarray]]:
         for rows in scenes.batches():
             views = scenes[rows.start : rows.stop]
-            arrays = scene_arrays(model.infer(views.select(observed)), views.cameras)
-            if posterior_samples:
-                arrays["uncertainty"] = (
-                    uncertainty(model, views.select(observed), views.cameras, posterior_samples).cpu().numpy()
-                )
-            yield arrays
+            if model.single_view:
+                yield _view_by_view(model, views, observed, posterior_samples)
+            else:
+                yield _prediction(model, views.select(observed), views.cameras, posterior_samples)
 
     write_scene_file(path, batches(), len(scenes))
+
+
+def _prediction(model: Model, seen: Views, cameras: Cameras, samples: int) -> dict[str, np.ndarray]:
+    arrays = scene_arrays(model.infer(seen), cameras)
+    if samples:
+        arrays["uncertainty"] = uncertainty(model, seen, cameras, samples).cpu().numpy()
+    return arrays
+
+
+def _view_by_view(model: Model, views: Views, observed: list[int], samples: int) -> dict[str, np.ndarray]:
+    """Each observed view taken apart on its own. Other views are padding; a scene's own fields are the first one's."""
+    arrays: dict[str, np.ndarray] = {}
+    for view in observed:
+        alone = Views(views.image[:, view, None])
+        for name, array in _prediction(model, alone, alone.cameras, samples).items():
+            if not LAYOUT[name][1].startswith("SV") or views.num_views == 1:
+                arrays.setdefault(name, array)
+                continue
+            if name not in arrays:
+                arrays[name] = np.zeros((len(views), views.num_views, *array.shape[2:]), array.dtype)
+            arrays[name][:, view] = array[:, 0]
+    cameras = {name: tensor.cpu().numpy() for name, tensor in views.fields().items() if name in CAMERA_FIELDS}
+    return arrays | cameras | {"valid": cameras["valid"] & np.isin(np.arange(views.num_views), observed)}
 
 
 def write_samples(model: Model, count: int, seed: int, path: Path) -> None:

@@ -1,16 +1,18 @@
 """Scores of a model or of a prediction file, over a whole set."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from wholepart.cameras import view_indices
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
-from wholepart.evaluation.metrics import SCORED_FIELDS, Arrays, score_scene
+from wholepart.evaluation.metrics import PER_SCENE, SCORED_FIELDS, Arrays, score_scene
 from wholepart.evaluation.predict import observed_views, scene_arrays
 from wholepart.models.base import Model
+from wholepart.views import Views
 
 
 @dataclass
@@ -20,6 +22,8 @@ class Report:
     per_scene: list[dict[str, float]]
     views: list[int]
     """The views that were scored."""
+    counts: list[tuple[int, int]] = field(default_factory=list)
+    """Each scene's true and predicted number of objects, if both are known."""
 
     def __post_init__(self) -> None:
         if not any(self.per_scene):
@@ -27,47 +31,77 @@ class Report:
 
     @property
     def means(self) -> dict[str, float]:
-        return {name: float(np.mean(values)) for name, values in self._columns().items()}
+        return {name: float(weights @ values) for name, (values, weights) in self._columns().items()}
 
     @property
     def standard_errors(self) -> dict[str, float]:
         """Of the means, for the scores that at least two scenes have."""
-        columns = self._columns().items()
-        return {name: float(np.std(values, ddof=1) / len(values) ** 0.5) for name, values in columns if len(values) > 1}
+        return {
+            name: float(np.linalg.norm(weights * (values - weights @ values)) / (1 - 1 / len(values)) ** 0.5)
+            for name, (values, weights) in self._columns().items()
+            if len(values) > 1
+        }
+
+    @property
+    def count_table(self) -> dict[int, dict[int, int]]:
+        """How many scenes with each true count got each predicted one: ``table[true][predicted]``."""
+        table: dict[int, dict[int, int]] = {}
+        for (true, found), scenes in sorted(Counter(self.counts).items()):
+            table.setdefault(true, {})[found] = scenes
+        return table
 
     def __getitem__(self, name: str) -> float:
         return self.means[name]
 
     def __str__(self) -> str:
-        errors = {name: f" +- {error:.4f}" for name, error in self.standard_errors.items()}
-        lines = [f"{name:<11}{mean:>11.4f}{errors.get(name, '')}" for name, mean in self.means.items()]
+        errors = {name: f" +- {error:.5f}" for name, error in self.standard_errors.items()}
+        lines = [f"{name:<14}{mean:>12.5f}{errors.get(name, '')}" for name, mean in self.means.items()]
+        if self.counts:
+            predicted = sorted({found for _, found in self.counts})
+            lines.append("\ncounted as    " + "".join(f"{found:>7}" for found in predicted))
+            for true, row in self.count_table.items():
+                lines.append(f"truly {true:<8}" + "".join(f"{row.get(found, 0):>7}" for found in predicted))
         return "\n".join([f"{len(self.per_scene)} scenes; views {','.join(map(str, self.views))} scored", *lines])
 
     def __repr__(self) -> str:
         return f"Report({self.means})"
 
-    def _columns(self) -> dict[str, list[float]]:
-        columns: dict[str, list[float]] = {}
+    def _columns(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Each score's values, and weights that sum to 1: equal ones, unless the scenes have a ``NAME_weight``."""
+        columns: dict[str, list[tuple[float, float]]] = {}
         for row in self.per_scene:
             for name, value in row.items():
-                columns.setdefault(name, []).append(value)
-        return columns
+                if not name.endswith("_weight"):
+                    columns.setdefault(name, []).append((value, row.get(f"{name}_weight", 1)))
+        tables = {name: np.array(pairs).T for name, pairs in columns.items()}
+        return {name: (values, weights / weights.sum()) for name, (values, weights) in tables.items()}
 
 
 def evaluate(model: Model, data: Source, *, observe: Iterable[int] | None = None) -> Report:
-    """Scores the views that were not observed, or all if there are none. `elbo` is that of the observed views."""
+    """Scores the views that were not observed, or all if there are none. `elbo` is that of the observed views.
+
+    A model of single images is scored on the observed views, each of which counts as a scene.
+    """
     scenes = read(data)
     observed = observed_views(scenes, observe)
     scored = sorted(set(range(scenes.num_views)) - set(observed) or observed)
     per_scene: list[dict[str, float]] = []
+    counts: list[tuple[int, int]] = []
     for rows in scenes.batches():
         views, true = scenes[rows.start : rows.stop], scenes.arrays(rows, (*SCORED_FIELDS, "valid"))
-        seen, names = views.select(observed), {*true, "owner"} & set(SCORED_FIELDS)
-        found = scene_arrays(model.infer(seen), views.cameras.select(scored), names)
+        if model.single_view:
+            scored, true = sorted(observed), _single_views(_cut(true, sorted(observed)))
+            if not len(true["image"]):
+                continue
+            seen = Views(true["image"])
+            cameras = seen.cameras
+        else:
+            seen, cameras, true = views.select(observed), views.cameras.select(scored), _cut(true, scored)
+        found = scene_arrays(model.infer(seen), cameras, _wanted(true))
         elbos = model.elbo(seen, seed=rows.start).tolist()
-        for scores, elbo in zip(_score_batch(found, _cut(true, scored)), elbos, strict=True):
-            per_scene.append(scores | {"elbo": elbo})
-    return Report(per_scene, scored)
+        per_scene += [scores | {"elbo": elbo} for scores, elbo in zip(_score_batch(found, true), elbos, strict=True)]
+        counts += _counts(found, true)
+    return Report(per_scene, scored, counts)
 
 
 def score(prediction: Source, truth: Source, *, views: Iterable[int] | None = None) -> Report:
@@ -80,20 +114,42 @@ def score(prediction: Source, truth: Source, *, views: Iterable[int] | None = No
             "score a prediction against the data that it was made from"
         )
     scored = sorted(view_indices(range(true.num_views) if views is None else views, true.num_views))
-    names = [name for name in (*SCORED_FIELDS, "valid") if name in true.fields or name == "owner"]
+    names = [*_wanted(true.fields), "valid"]
     per_scene: list[dict[str, float]] = []
+    counts: list[tuple[int, int]] = []
     for rows in true.batches():
-        per_scene += _score_batch(_cut(found.arrays(rows, names), scored), _cut(true.arrays(rows, names), scored))
-    return Report(per_scene, scored)
+        pair = [_cut(side.arrays(rows, names), scored) for side in (found, true)]
+        per_scene += _score_batch(*pair)
+        counts += _counts(*pair)
+    return Report(per_scene, scored, counts)
 
 
-def _cut(batch: Arrays, views: list[int]) -> Arrays:
-    return {name: array if name == "count" else array[:, views] for name, array in batch.items()}
+def _wanted(true: Collection[str]) -> list[str]:
+    """The fields of a prediction that can be scored against a truth with these."""
+    return [name for name in SCORED_FIELDS if name in true or name in ("owner", "order", "presence")]
+
+
+def _counts(found: Arrays, true: Arrays) -> list[tuple[int, int]]:
+    if "count" not in found or "count" not in true:
+        return []
+    return list(zip(true["count"].tolist(), found["count"].tolist(), strict=True))
+
+
+def _cut(batch: Arrays, views: list[int]) -> dict[str, np.ndarray]:
+    return {name: array if name in PER_SCENE else array[:, views] for name, array in batch.items()}
+
+
+def _single_views(batch: Arrays) -> dict[str, np.ndarray]:
+    """Each valid view as a scene of its own."""
+    scene, view = np.nonzero(batch.get("valid", np.ones(batch["image"].shape[:2], bool)))
+    return {name: array[scene] if name in PER_SCENE else array[scene, view, None] for name, array in batch.items()}
 
 
 def _score_batch(found: Arrays, true: Arrays) -> Iterator[dict[str, float]]:
     """Padding is never scored; a scene that has nothing else has no scores."""
     for i in range(len(true["image"])):
         views = true["valid"][i] if "valid" in true else slice(None)
-        pair = [{name: a[i] if name == "count" else a[i][views] for name, a in side.items()} for side in (found, true)]
+        pair = [
+            {name: a[i] if name in PER_SCENE else a[i][views] for name, a in side.items()} for side in (found, true)
+        ]
         yield score_scene(*pair) if len(pair[1]["image"]) else {}

@@ -6,9 +6,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from wholepart.errors import InputError
+from wholepart.models.air.config import PRESETS as AIR
 from wholepart.models.config import Config
-from wholepart.models.welis import config as welis
-from wholepart.models.welis3d import config as welis3d
+from wholepart.models.gmioo.config import PRESETS as GMIOO
+from wholepart.models.nem.config import PRESETS as NEM
+from wholepart.models.welis.config import PRESETS as WELIS
+from wholepart.models.welis3d.config import PRESETS as WELIS3D
 
 if TYPE_CHECKING:
     from wholepart.models.base import Model
@@ -32,8 +35,11 @@ class Family:
 
 
 MODELS = {
-    "welis3d": Family(welis3d.PRESETS, "wholepart.models.welis3d.model", "WeLIS3D"),
-    "welis": Family(welis.PRESETS, "wholepart.models.welis.model", "WeLIS"),
+    "welis3d": Family(WELIS3D, "wholepart.models.welis3d.model", "WeLIS3D"),
+    "welis": Family(WELIS, "wholepart.models.welis.model", "WeLIS"),
+    "gmioo": Family(GMIOO, "wholepart.models.gmioo.model", "GMIOO"),
+    "air": Family(AIR, "wholepart.models.air.model", "AIR"),
+    "nem": Family(NEM, "wholepart.models.nem.model", "NEM"),
 }
 
 

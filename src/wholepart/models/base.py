@@ -58,7 +58,8 @@ class Stage:
     lr: float
     max_steps: int | None = None
     """The stage ends here at the latest, and leaves the rest of its share to later ones."""
-    recipe: Literal["fast", "paper"] = "fast"
+    recipe: Literal["fast", "paper", "plain"] = "fast"
+    """The optimiser: ours, MulMON's, or Adam at a constant rate with no clipping."""
     beta: float = 1.0
     constraint: Constraint | None = None
     begin: Callable[[Views], None] | None = None
@@ -72,6 +73,8 @@ class Model(nn.Module, ABC):
     """Turns views into a `Scene`. A subclass is built from its config and a `Rig` alone."""
 
     name: ClassVar[str]
+    single_view: ClassVar[bool] = False
+    """Whether it takes one image apart, and knows nothing of cameras."""
 
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()

@@ -13,3 +13,18 @@ def occlude(alpha: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
     in_front = torch.nn.functional.pad(rank[..., None, :] < rank[..., None], (0, 0, 0, 1), value=True)
     own, rest = (in_front.to(alpha.dtype) @ (1 - alpha).log()).exp().split([alpha.shape[-2], 1], -2)
     return alpha * own, rest
+
+
+def best_order(alpha: Tensor, error: Tensor) -> Tensor:
+    """Depth ranks (B, K), from each object's opacity and its error as if nothing hid it, both (B, K, P).
+
+    Where two overlap, the one with the lower error is in front. The next rank goes to whichever the rest hide least.
+    """
+    shared = (alpha * error) @ alpha.mT
+    behind = (shared - shared.mT).relu()
+    rank, left = torch.zeros_like(behind[:, 0]), torch.ones_like(behind[:, 0])
+    for _ in range(alpha.shape[1] - 1):
+        hidden = (behind @ left[..., None])[..., 0].masked_fill(left == 0, torch.inf)
+        left = left.scatter(1, hidden.argmin(1, keepdim=True), 0)
+        rank = rank + left
+    return rank

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from wholepart.data.layout import CAMERA_FIELDS
+from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.views import Views
 
-HASHED_VALUES = 1 << 28  # larger data is hashed on evenly spaced scenes
+HASHED_VALUES, HASHED_SCENES = 1 << 28, 4096  # larger data is hashed on evenly spaced scenes
 SURVEY_PIXELS, SURVEY_SCENES = 1 << 23, 320
 
 
@@ -49,7 +51,7 @@ class Feed:
     def digest(self) -> str:
         """SHA-256 of images and cameras. Reading them also shows up scenes that cannot be batched together."""
         first, digest = self._scene(0), hashlib.sha256(str(len(self)).encode())
-        count = min(len(self), max(2, HASHED_VALUES // first.image.numel()))
+        count = min(len(self), HASHED_SCENES, max(2, HASHED_VALUES // first.image.numel()))
         for row in np.linspace(0, len(self) - 1, count).round().astype(int).tolist():
             scene = self._scene(row)
             if scene.layout != first.layout:
@@ -64,6 +66,12 @@ class Feed:
         return digest.hexdigest()
 
     def _stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
+        if isinstance(self.scenes, SceneSet) and "valid" not in self.scenes.fields:  # all at once is much faster
+            chosen = (
+                np.arange(len(rows))[:, None],
+                np.stack([rng.permutation(self.scenes.num_views)[:views] for _ in rows]),
+            )
+            return Views(**{name: a[chosen] for name, a in self.scenes.arrays(rows, ("image", *CAMERA_FIELDS)).items()})
         scenes = [self._scene(row) for row in rows]
         return Views.stack(
             [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]

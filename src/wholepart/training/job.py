@@ -29,6 +29,7 @@ from wholepart.training.schedule import Budget
 from wholepart.training.signals import deferred_signals
 from wholepart.training.weights import WEIGHTS, build, load, restore, write_tensors
 from wholepart.version import __version__
+from wholepart.views import Views
 
 DEFAULT_MINUTES = 10.0
 PREVIEW = "preview.png"
@@ -106,7 +107,9 @@ def train(
         state = read_checkpoint(folder, network)
     elif record.init is not None:
         restore(network, load(record.init).state_dict(), find_run(record.init))
-    network.to(accelerator.device).infer(feed.first(1), seed=0)  # data that it cannot take fails before any writing
+    network.to(accelerator.device).infer(
+        _examples(network, feed)[:1], seed=0
+    )  # data that it cannot take fails before any writing
     accelerator.wait_for_everyone()
 
     with ExitStack() as stack:
@@ -140,13 +143,17 @@ def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
     return asdict(Rig.of(feed.survey(10, np.random.default_rng(0)).cameras, feed.first(8).cameras, rule))
 
 
+def _examples(model: Model, feed: Feed) -> Views:
+    return feed.batch(4, 1, np.random.default_rng(0)) if model.single_view else feed.first(4)
+
+
 def _save(folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed) -> None:
     monitor.flush()
     write_checkpoint(folder, model, state)
     write_tensors(folder / WEIGHTS, model.state_dict())
     record.steps, record.seconds = state.position.step, round(state.position.seconds, 1)
     record.write(folder)
-    views = feed.first(4)
+    views = _examples(model, feed)
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )

@@ -11,7 +11,7 @@ from wholepart.models.base import Stage
 
 WARM_UP = 50
 CLOSING_SECONDS = 5.0  # kept back for the last checkpoint and pictures
-GRADIENT_NORM = {"fast": 1.0, "paper": 5.0}
+GRADIENT_NORM = {"fast": 1.0, "paper": 5.0, "plain": math.inf}
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Budget:
 
 def make_optimiser(stage: Stage) -> torch.optim.Optimizer:
     parameters = [parameter for module in stage.modules for parameter in module.parameters()]
-    if stage.recipe == "paper":
+    if stage.recipe != "fast":
         return torch.optim.Adam(parameters, stage.lr, fused=True)
     groups = [
         {
@@ -86,6 +86,8 @@ def make_optimiser(stage: Stage) -> torch.optim.Optimizer:
 
 def learning_rate(stage: Stage, step: int, progress: float) -> float:
     """MulMON's slow decay for the paper's recipe; else a warm-up, and linear decay over the last two thirds."""
+    if stage.recipe == "plain":
+        return stage.lr
     if stage.recipe == "paper":
         return stage.lr * max(1 - 0.9 * step / 1e6, 0.1)
     return stage.lr * min(1, max((step + 1) / WARM_UP, 10 * progress), 1.5 * (1 - progress))

@@ -10,7 +10,7 @@ from wholepart.parts.layers import mlp
 from wholepart.parts.places import Places
 
 WIDTH, COMPONENTS, RINGS = 64, 16, 24
-TRIES = 8  # to draw a part that keeps its distance from the earlier ones
+TRIES = 24  # to draw a part that keeps its distance from the earlier ones
 
 
 class MixtureHead(nn.Module):

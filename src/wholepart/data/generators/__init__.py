@@ -1,0 +1,1 @@
+"""Sets that are generated when they are asked for."""

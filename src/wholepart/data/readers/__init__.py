@@ -1,0 +1,1 @@
+"""Readers of other file layouts. Each gives a `SceneSet`."""

@@ -1,0 +1,1 @@
+"""The papers' tables, each as one job."""

@@ -1,0 +1,1 @@
+"""AIR: Attend, Infer, Repeat (Eslami et al., 2016), a baseline."""

@@ -1,0 +1,27 @@
+"""AIR's settings. The defaults are the ``fast`` preset."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from wholepart.models.config import bounded
+from wholepart.models.layered.config import LayeredConfig
+
+
+@dataclass(frozen=True)
+class AIRConfig(LayeredConfig):
+    adjustable: ClassVar = ("slots", "temperature")
+
+    networks: Literal["fast", "paper"] = "fast"
+    """Which networks and optimiser to use: those of the GMIOO author's AIR, or those that learn in minutes."""
+    latent: int = bounded(24, 4, 512)
+    """Size of a patch's latent."""
+    more: float = bounded(1e-4, 1e-12, 0.999)
+    """The prior probability of one more object."""
+    beta: float = bounded(0.5, 0, 100)
+    """Weight of the Gaussian latents' KL."""
+
+
+PRESETS = {
+    "fast": AIRConfig(batch=32),
+    "paper": AIRConfig(networks="paper", batch=128, lr=5e-4, default_steps=200_000, latent=64, more=0.99, beta=1.0),
+}

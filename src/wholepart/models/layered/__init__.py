@@ -1,0 +1,1 @@
+"""What the models of a single image share: their scene is a stack of layers."""
