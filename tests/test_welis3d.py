@@ -184,7 +184,8 @@ def test_uncertainty_falls_with_more_views(model, clevr):
 
     views = clevr[:4]
     one, five = (
-        uncertainty(model, views.select(observed), views.cameras, 4).mean() for observed in ([0], [0, 2, 4, 6, 8])
+        uncertainty([model.infer(views.select(observed), seed=seed) for seed in range(4)], views.cameras).mean()
+        for observed in ([0], [0, 2, 4, 6, 8])
     )
     assert 0 < five < one / 2
 

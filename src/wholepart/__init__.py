@@ -6,7 +6,7 @@ The public names are imported on first use, so that ``wholepart --help`` does no
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wholepart.errors import InputError, SlotsFullWarning
+from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
 from wholepart.version import __version__
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ _HOMES = {
 
 __all__ = [
     "Cameras",
+    "CollapseWarning",
+    "DataWarning",
     "InputError",
     "Model",
     "Rendering",

@@ -5,5 +5,13 @@ class InputError(ValueError):
     """Bad input. The message names the cause and what to change; the command prints it without a traceback."""
 
 
+class DataWarning(UserWarning):
+    """Something in the data was left out or changed in reading it."""
+
+
+class CollapseWarning(UserWarning):
+    """A trained model puts nearly everything into one slot, or none."""
+
+
 class SlotsFullWarning(UserWarning):
     """A scene uses every slot, so it may have more objects than were found."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
+from wholepart.parts.layers import fit_inside
 from wholepart.tensors import Bundle
 
 CHUNK_PIXELS = 1 << 15  # pixels rendered at once on a CPU: few enough for the intermediate results to stay in cache
@@ -38,6 +39,11 @@ class Rendering(Bundle):
     @property
     def batch_size(self) -> int | None:
         return len(self.image) if self.image.ndim == 5 else None
+
+    def _repr_png_(self) -> bytes:
+        from wholepart.evaluation.pictures import rendering_png  # only a notebook calls this
+
+        return rendering_png(self)
 
 
 @dataclass(repr=False, eq=False)
@@ -96,6 +102,11 @@ class Scene(Bundle, ABC):
                     whole[name][pairs] = part[:, 0]
         shape = (views,) if self.batch_size is None else (len(scenes), views)
         return Rendering(**{name: tensor.unflatten(0, shape) for name, tensor in whole.items()})
+
+    def _repr_png_(self) -> bytes:
+        scenes = self.batched()[:8]
+        size, views = scenes.cameras.size or (64, 64), range(scenes.cameras.num_views)[:4]
+        return scenes.render(scenes.cameras.select(views).resized(*fit_inside(size, min(max(size), 192))))._repr_png_()
 
     @abstractmethod
     def _draw(self, cameras: Cameras) -> Rendering:

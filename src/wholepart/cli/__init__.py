@@ -12,16 +12,17 @@ from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.version import __version__
 
 COMMANDS = {
-    "demo": "Run the bundled model on held-out scenes, and draw what it finds and invents.",
+    "demo": "Run the bundled models on held-out scenes, and draw what they find and invent.",
     "train": "Train a model on unlabelled views.",
     "infer": "Predict every view of each scene, with masks, from the observed views.",
     "eval": "Score a model on the views that it did not observe.",
     "score": "Score a prediction file against the truth.",
     "sample": "Invent scenes.",
+    "view": "Open a page on this machine to look at scenes, edit them and invent new ones.",
     "export": "Write each object as a Gaussian splat and a mesh.",
     "reproduce": "Train and score a published table, and print ours beside it.",
     "data make": "Generate a set of sprites, with all its masks.",
-    "data show": "Say what a data set holds, and draw some of it.",
+    "data show": "Say what was understood of a data set, check its cameras, and draw some of it.",
     "data convert": "Write a data set as a scene file.",
 }
 
@@ -72,7 +73,7 @@ def _help() -> str:
     commands = "\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: wholepart COMMAND ...\n\nLearn, without labels, to take scenes apart into objects.\n\n"
-        f"{commands}\n\nDATA is a scene file, a picture, a folder of them, or a named set (clevr-mv:train, rgb1-shapes).\n"
+        f"{commands}\n\nDATA is a file or folder of data, or a named set (clevr-mv:train, rgb1-shapes).\n"
         "RUN is a run folder or bundled weights (welis3d-clevr-mv).\n"
         "'wholepart COMMAND --help' lists a command's options."
     )

@@ -1,6 +1,7 @@
 """What the commands share: parsing, and the look of their results."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -8,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import tyro
 
 from wholepart.errors import InputError
+from wholepart.memory import keep_freed_memory
 
 if TYPE_CHECKING:
+    from wholepart.data.scene_set import SceneSet
     from wholepart.evaluation.report import Report
     from wholepart.models.base import Model
 
@@ -17,7 +20,7 @@ T = TypeVar("T")
 
 Run = Annotated[str, tyro.conf.arg(metavar="RUN", help="A run folder, or bundled weights such as welis-clevr-mv.")]
 Data = Annotated[
-    str, tyro.conf.arg(metavar="DATA", help="A scene file, pictures, or a named set such as clevr-mv:test.")
+    str, tyro.conf.arg(metavar="DATA", help="A file or folder of data, or a named set such as clevr-mv:test.")
 ]
 Observe = Annotated[str | None, tyro.conf.arg(metavar="0,3,6", help="The views that the model sees. By default all.")]
 Force = Annotated[bool, tyro.conf.arg(help="Replace the output if it exists.")]
@@ -26,6 +29,10 @@ PerScene = Annotated[bool, tyro.conf.arg(help="Also print each scene's scores.")
 Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more objects than in training.")]
 Iterations = Annotated[
     int | None, tyro.conf.arg(metavar="N", help="Iterations of inference. By default as in training.")
+]
+Size = Annotated[
+    str | None,
+    tyro.conf.arg(metavar="128x96", help="Crop the images about their middle and scale them to WIDTHxHEIGHT."),
 ]
 SCENE_SUFFIXES = (".h5", ".hdf5")
 
@@ -39,7 +46,18 @@ def load_model(run: str, **settings: int | None) -> "Model":
     """The model on a GPU if there is one, with those of the settings that were given."""
     from wholepart.training.weights import best_device, load
 
+    keep_freed_memory()
     return load(run, best_device()).adjust(**{name: value for name, value in settings.items() if value is not None})
+
+
+def read_data(data: str, size: str | None) -> "SceneSet":
+    from wholepart.data.sources import read
+
+    if size is None:
+        return read(data)
+    if not (match := re.fullmatch(r"(\d+)(?:\s*[x,]\s*(\d+))?", size.strip().lower())):
+        raise InputError(f"cannot read {size!r} as a size; give the width and the height, as in 128x96")
+    return read(data).resized(int(match[2] or match[1]), int(match[1]))
 
 
 def number_list(text: str | None) -> list[int] | None:
@@ -51,14 +69,11 @@ def number_list(text: str | None) -> list[int] | None:
         raise InputError(f"cannot read {text!r} as numbers; list them as in 0,3,6") from error
 
 
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() == ".png"
-
-
 def protect_input(data: str, out: Path) -> None:
     """Not even --force lets a result replace the data that it is made from."""
-    if out.exists() and Path(data).exists() and out.samefile(data):
-        raise InputError(f"{out} is the input itself; choose another name for the output")
+    for source in (Path(data).expanduser(), Path(data.rpartition(":")[0] or data).expanduser()):
+        if out.exists() and source.exists() and out.samefile(source):
+            raise InputError(f"{out} is the input itself; choose another name for the output")
 
 
 def print_report(report: "Report", *, as_json: bool, per_scene: bool) -> None:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, parse, protect_input
+from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Size, parse, protect_input, read_data
 from wholepart.files import check_target
 
 
-def convert(data: Data, /, out: Path, force: Force = False) -> None:
+def convert(data: Data, /, out: Path, size: Size = None, force: Force = False) -> None:
     """Write a data set as a scene file, with its world, size and pixels as they are.
 
     Args:
@@ -15,11 +15,10 @@ def convert(data: Data, /, out: Path, force: Force = False) -> None:
     protect_input(data, out)
     check_target(out, force=force, suffixes=SCENE_SUFFIXES)
 
-    from wholepart.data.scene_file import write_scene_file
-    from wholepart.data.sources import read
+    from wholepart.data.scene_file import write_set
 
-    scenes = read(data)
-    write_scene_file(out, map(scenes.arrays, scenes.batches()), len(scenes))
+    scenes = read_data(data, size)
+    write_set(out, scenes)
     print(f"wrote {len(scenes)} scenes to {out}")
 
 

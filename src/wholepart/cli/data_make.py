@@ -31,14 +31,14 @@ def make(
     check_target(out, force=force, suffixes=SCENE_SUFFIXES)
 
     from wholepart.data.generators import sprites
-    from wholepart.data.scene_file import write_scene_file
+    from wholepart.data.scene_file import write_set
     from wholepart.data.sources import named
 
     found = named(name, sprites.NAMES, sprites.SPLITS, "test")
     if found is None:
         raise InputError(f"cannot generate {name!r}; choose from {', '.join(sprites.TEN)}, or use 'data convert'")
     made = sprites.read_sprites(*found, scenes=scenes, objects=number_list(objects), seed=seed)
-    write_scene_file(out, map(made.arrays, made.batches()), len(made))
+    write_set(out, made)
     print(f"wrote {len(made)} scenes to {out}")
 
 

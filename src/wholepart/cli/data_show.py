@@ -1,29 +1,35 @@
 """``wholepart data show``."""
 
+import warnings
 from pathlib import Path
 
-from wholepart.cli.common import Data, Force, parse
+from wholepart.cli.common import Data, Force, parse, protect_input
+from wholepart.errors import DataWarning
 from wholepart.files import check_target
 
 
 def show(data: Data, /, out: Path | None = None, force: Force = False) -> None:
-    """Say what a data set holds, and draw some of it.
+    """Say what was understood of a data set, check its cameras, and draw some of it.
 
     Args:
-        out: FILE.png for a picture of the first scenes.
+        out: FILE.png for a contact sheet of the first scenes, and a plot of the cameras.
     """
     if out is not None:
+        protect_input(data, out)
         check_target(out, force=force, suffixes=(".png",))
 
     from wholepart.data.sources import read
-    from wholepart.evaluation.pictures import MAX_ROWS, data_sheet, save_sheets
+    from wholepart.evaluation.inspection import camera_plot, convention_fault, summary
+    from wholepart.evaluation.pictures import data_sheet, save_sheets
 
     scenes = read(data)
-    print(f"{scenes.name}: {len(scenes)} scenes of {scenes.num_views} views, {scenes.size[1]}x{scenes.size[0]} pixels")
-    for name, field in scenes.fields.items():
-        print(f"  {name:<15}{field.dtype!s:<9}{field.shape}")
-    if out is not None:
-        save_sheets(out, data_sheet(scenes.arrays(range(len(scenes))[:MAX_ROWS], ("image", "label"))))
+    print(*summary(scenes), sep="\n", flush=True)
+    if fault := convention_fault(scenes):
+        warnings.warn(fault, DataWarning, stacklevel=1)
+    if out is None:
+        print("add --out FILE.png for a contact sheet and a plot of the cameras")
+    else:
+        save_sheets(out, data_sheet(scenes), *filter(None, [camera_plot(scenes)]))
         print(f"wrote {out}")
 
 

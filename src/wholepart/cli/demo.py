@@ -6,10 +6,11 @@ from wholepart.cli.common import Force, parse
 from wholepart.files import check_target
 
 WEIGHTS, DATA, OBSERVED, SCENES = "welis3d-clevr-mv", "clevr-mv:test", [0, 3, 6], 4
+FLAT_WEIGHTS, FLAT_DATA, FLAT_SCENES = "gmioo-rgb3-shapes", "rgb3-shapes:test", 3
 
 
 def demo(out: Path = Path("demo"), force: Force = False) -> None:
-    """Run the bundled model on held-out scenes, and draw what it finds and invents.
+    """Run the bundled models on held-out scenes, and draw what they find and invent.
 
     Args:
         out: The folder for demo.png.
@@ -18,15 +19,17 @@ def demo(out: Path = Path("demo"), force: Force = False) -> None:
     check_target(picture, force=force)
 
     from wholepart import evaluate, load, read
-    from wholepart.evaluation.pictures import prediction_sheet, sample_sheet, save_sheets
+    from wholepart.evaluation.pictures import layer_sheet, prediction_sheet, sample_sheet, save_sheets
 
     model, scenes = load(WEIGHTS), read(DATA).subset(range(SCENES))
-    save_sheets(picture, prediction_sheet(model, scenes[:], OBSERVED), sample_sheet(model.sample(SCENES, seed=0)))
+    sheets = prediction_sheet(model, scenes[:], OBSERVED), sample_sheet(model.sample(SCENES, seed=0))
+    save_sheets(picture, *sheets, layer_sheet(load(FLAT_WEIGHTS), read(FLAT_DATA)[:FLAT_SCENES]))
     report = evaluate(model, scenes, observe=OBSERVED)
     print(
         f"{WEIGHTS} saw 3 views of {SCENES} new scenes, and predicted the other 7: "
         f"RMSE {report['rmse']:.3f}, mIoU {report['miou']:.2f}"
     )
+    print(f"{FLAT_WEIGHTS} took {FLAT_SCENES} single images apart into complete objects")
     print(f"wrote {picture}")
 
 

@@ -7,11 +7,13 @@ from wholepart.cli.common import (
     Observe,
     PerScene,
     Run,
+    Size,
     Slots,
     load_model,
     number_list,
     parse,
     print_report,
+    read_data,
 )
 
 
@@ -20,6 +22,7 @@ def evaluate(
     data: Data,
     /,
     observe: Observe = None,
+    size: Size = None,
     slots: Slots = None,
     iterations: Iterations = None,
     json: AsJson = False,
@@ -28,7 +31,8 @@ def evaluate(
     """Score a model on the views that it did not observe, or on all if it observed all."""
     from wholepart.evaluation import report
 
-    scores = report.evaluate(load_model(run, slots=slots, iterations=iterations), data, observe=number_list(observe))
+    model = load_model(run, slots=slots, iterations=iterations)
+    scores = report.evaluate(model, read_data(data, size), observe=number_list(observe))
     print_report(scores, as_json=json, per_scene=per_scene)
 
 

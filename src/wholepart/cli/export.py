@@ -28,9 +28,10 @@ def export(
     """
     from wholepart.data import export as files
     from wholepart.data.sources import read
-    from wholepart.evaluation.predict import observed_views
+    from wholepart.evaluation.predict import as_seen, observed_views
 
     model, source = load_model(run, slots=slots, iterations=iterations), read(data)
+    source = as_seen(model, source)
     observed = observed_views(source, number_list(observe))
     folders = {scene: out / f"scene-{scene:04}" for scene in number_list(scenes) or range(len(source))}
     for scene, folder in folders.items():
@@ -38,7 +39,7 @@ def export(
             raise InputError(f"scene {scene} is out of range: there are {len(source)} scenes, numbered from 0")
         files.check_export(folder, force=force)
     for scene, folder in folders.items():
-        files.export(model.infer(source[scene].select(observed)), folder, force=force)
+        files.export(model.infer(source.views([scene], observed)[0]), folder, force=force)
     print(f"wrote {len(folders)} scene{'s' * (len(folders) > 1)} to {out}")
 
 

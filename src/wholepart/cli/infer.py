@@ -9,12 +9,13 @@ from wholepart.cli.common import (
     Iterations,
     Observe,
     Run,
+    Size,
     Slots,
-    is_picture,
     load_model,
     number_list,
     parse,
     protect_input,
+    read_data,
 )
 from wholepart.files import check_target
 
@@ -25,6 +26,7 @@ def infer(
     /,
     out: Path,
     observe: Observe = None,
+    size: Size = None,
     slots: Slots = None,
     iterations: Iterations = None,
     posterior_samples: int = 4,
@@ -33,20 +35,25 @@ def infer(
     """Predict every view of each scene, with masks, from the observed views.
 
     Args:
-        out: FILE.h5 for a scene file, or FILE.png for a picture of the first scenes.
+        out: FILE.h5 for a scene file, or for the first scenes FILE.png (a picture) or FILE.gif (a turntable).
         posterior_samples: Draws behind the 'uncertainty' field; 0 leaves it out, which is faster.
     """
     protect_input(data, out)
-    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png"))
+    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png", ".gif"))
 
-    from wholepart.data.sources import read
     from wholepart.evaluation.pictures import MAX_ROWS, prediction_sheet, save_sheets
-    from wholepart.evaluation.predict import observed_views, predict
+    from wholepart.evaluation.predict import as_seen, observed_views, predict
+    from wholepart.evaluation.turntable import save_turntable
 
-    model, scenes = load_model(run, slots=slots, iterations=iterations), read(data)
+    model, scenes = load_model(run, slots=slots, iterations=iterations), read_data(data, size)
     observed = observed_views(scenes, number_list(observe))
-    if is_picture(out):
-        save_sheets(out, prediction_sheet(model, scenes[:MAX_ROWS], observed))
+    if out.suffix.lower() == ".png":
+        save_sheets(out, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed))
+    elif out.suffix.lower() == ".gif":
+        seen = as_seen(model, scenes).views(
+            range(len(scenes))[:MAX_ROWS], observed[:1] if model.single_view else observed
+        )
+        save_turntable(out, model, model.infer(seen))
     else:
         predict(model, scenes, out, observe=observed, posterior_samples=posterior_samples, force=force)
     print(f"wrote {out}")

@@ -2,30 +2,36 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, is_picture, load_model, parse
+from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, load_model, parse
 from wholepart.errors import InputError
 from wholepart.files import check_target
 
-MAX_PICTURED = 256
+MAX_PICTURED = {".png": 256, ".gif": 16}
 
 
 def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force = False) -> None:
     """Invent scenes, and render them from cameras remembered from training.
 
     Args:
-        out: FILE.h5 for a scene file, or FILE.png for a picture.
+        out: FILE.h5 for a scene file, FILE.png for a picture, or FILE.gif for a turntable.
         count: How many scenes.
         seed: The same seed gives the same scenes.
     """
-    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png"))
-    if is_picture(out) and count > MAX_PICTURED:
-        raise InputError(f"a picture holds at most {MAX_PICTURED} scenes; lower --count, or write FILE.h5")
+    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png", ".gif"))
+    suffix = out.suffix.lower()
+    if count > MAX_PICTURED.get(suffix, count):
+        raise InputError(
+            f"a {suffix} file holds at most {MAX_PICTURED[suffix]} scenes; lower --count, or write FILE.h5"
+        )
 
     from wholepart.evaluation.pictures import sample_sheet, save_sheets
     from wholepart.evaluation.predict import invent, write_samples
+    from wholepart.evaluation.turntable import save_turntable
 
     model = load_model(run)
-    if is_picture(out):
+    if suffix == ".gif":
+        save_turntable(out, model, next(invent(model, count, seed)))
+    elif suffix == ".png":
         save_sheets(out, *map(sample_sheet, invent(model, count, seed)))
     else:
         write_samples(model, count, seed, out)

@@ -117,13 +117,12 @@ def splat_file(gaussians: Gaussians) -> bytes:
     )
 
 
-def mesh_file(gaussians: Gaussians, box: Tensor) -> bytes:
-    """A closed surface where the density makes the object half opaque, with vertex colours, as binary glTF."""
-    import trimesh
+def surface(gaussians: Gaussians, box: Tensor, voxels: int) -> tuple[Tensor, np.ndarray, Tensor]:
+    """A closed mesh where the density makes the object half opaque: its vertices, faces and vertex colours in sRGB."""
     from scipy.ndimage import binary_fill_holes
     from skimage.measure import marching_cubes
 
-    step = float((box[1] - box[0]).max()) / VOXELS
+    step = float((box[1] - box[0]).max()) / voxels
     axes = [
         torch.arange(float(low) - 3 * step, float(high) + 4 * step, step, dtype=torch.float64) for low, high in box.T
     ]
@@ -134,7 +133,14 @@ def mesh_file(gaussians: Gaussians, box: Tensor) -> bytes:
         np.pad(density, 1, constant_values=level - 10), level, gradient_direction="ascent"
     )
     vertices = (torch.from_numpy(vertices.astype(np.float64)) - 1) * step + torch.stack([axis[0] for axis in axes])
-    srgb = (gaussians.log_density(vertices) + gaussians.paint[:, None]).softmax(0).T @ gaussians.colour
+    return vertices, faces, (gaussians.log_density(vertices) + gaussians.paint[:, None]).softmax(0).T @ gaussians.colour
+
+
+def mesh_file(gaussians: Gaussians, box: Tensor) -> bytes:
+    """The `surface` as binary glTF."""
+    import trimesh
+
+    vertices, faces, srgb = surface(gaussians, box, VOXELS)
     linear = torch.where(
         srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4
     )  # glTF's vertex colours are linear

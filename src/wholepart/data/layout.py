@@ -1,7 +1,7 @@
 """The fields of a scene file: their types and shapes, and the check of a set of arrays against them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,8 +10,9 @@ import numpy as np
 from wholepart.errors import InputError
 
 FORMAT = 1
-MAX_SCENE_VALUES = 1 << 30  # in one field of one scene: 170 views of 1920x1080
-MAX_SCENES = 10_000_000
+MAX_VIEW_VALUES = 1 << 29  # in one field of one view: a picture of 178 megapixels
+MAX_SCENE_VALUES = 1 << 30  # of one field of one scene, in memory at once: 170 views of 1920x1080
+MAX_SCENES, MAX_VIEWS = 20_000_000, 100_000
 
 # A letter is a size that all fields must agree on.
 LAYOUT: dict[str, tuple[type, str]] = {
@@ -58,8 +59,34 @@ class Computed:
     make: Callable[[int], np.ndarray]
     dtype = np.dtype(np.uint8)
 
-    def __getitem__(self, scene: int) -> np.ndarray:
-        return self.make(scene)
+    def __getitem__(self, where: int | tuple[int, int]) -> np.ndarray:
+        if isinstance(where, tuple):
+            return self[where[0]][where[1]]
+        return _of_shape(self.make(where), self.shape[1:], f"scene {where}")
+
+
+@dataclass
+class PerView:
+    """A field whose views are made one by one when they are read."""
+
+    shape: tuple[int, ...]
+    make: Callable[[int, int], np.ndarray]
+    dtype: np.dtype = Computed.dtype
+
+    def __getitem__(self, where: int | tuple[int, int]) -> np.ndarray:
+        if isinstance(where, tuple):
+            return _of_shape(self.make(*where), self.shape[2:], f"scene {where[0]}, view {where[1]}")
+        return np.stack([self[where, view] for view in range(self.shape[1])])
+
+
+def _of_shape(array: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
+    if array.shape != shape:
+        raise InputError(f"{place} has an array of shape {array.shape}, where the others have {shape}")
+    return array
+
+
+def has_views(name: str) -> bool:
+    return LAYOUT[name][1].startswith("SV")
 
 
 def check_layout(fields: Mapping[str, Field], origin: str) -> None:
@@ -79,13 +106,37 @@ def check_layout(fields: Mapping[str, Field], origin: str) -> None:
             raise InputError(
                 f"{origin}: '{name}' has type {dtype}; expected {np.dtype(kind)}" + ", 0 to 255" * (name in INTENSITIES)
             )
-        if shape[0] > MAX_SCENES or math.prod(shape[1:]) > MAX_SCENE_VALUES:
+        if shape[0] > MAX_SCENES or sizes["V"] > MAX_VIEWS or math.prod(shape[1 + has_views(name) :]) > MAX_VIEW_VALUES:
             raise InputError(
                 f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "
-                f"{MAX_SCENE_VALUES:,} values; shrink the images or split the file"
+                f"{MAX_VIEWS:,} views of {MAX_VIEW_VALUES:,} values; shrink the images or split the file"
             )
     if not math.prod(fields["image"].shape):
         raise InputError(f"{origin} is empty: 'image' has shape {fields['image'].shape}")
+
+
+def check_cameras(block: Mapping[str, np.ndarray], origin: str, first: int, origins: Sequence[str] = ()) -> None:
+    """Finds a bad camera among the scenes from `first` on, and names its place, before a job can meet it."""
+    faults = {
+        (name, "is NaN or infinite"): ~np.isfinite(array).all(tuple(range(2, array.ndim)))
+        for name, array in block.items()
+    }
+    with np.errstate(all="ignore"):
+        if "pose" in block:
+            axes = block["pose"][..., :3, :3] / np.linalg.norm(block["pose"][..., :3, :3], axis=-2, keepdims=True)
+            faults["pose", "holds no rotation"] = ~(abs(axes.mT @ axes - np.eye(3)).max((2, 3)) <= 0.02)
+            faults["pose", "is mirrored: one of its axes is negated"] = np.linalg.det(axes) < 0
+            faults["pose", "is transposed: its last row is not 0, 0, 0, 1"] = (
+                abs(block["pose"][..., 3, :3]).max(2) > 1e-3
+            )
+        if "intrinsics" in block:
+            faults["intrinsics", "has a focal length that is not positive"] = block["intrinsics"][..., :2].min(2) <= 0
+    for (name, fault), where in faults.items():
+        for scene, view in np.argwhere(where & block.get("valid", np.ones(1)).astype(bool))[:1].tolist():
+            source = origins[first + scene] if origins else origin
+            raise InputError(
+                f"{source}: {name} of scene {first + scene}, view {view} {fault}; fix it, or drop the view"
+            )
 
 
 def conform(name: str, array: np.ndarray, origin: str) -> np.ndarray:

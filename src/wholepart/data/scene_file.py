@@ -7,55 +7,61 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from wholepart.data.layout import FORMAT, LAYOUT, Field
+from wholepart.data.layout import FORMAT, LAYOUT, Field, has_views
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.files import replacing
 
-COMPRESSED = (
-    "label",
-    "owner",
-    "amodal",
-    "appearance",
-    "background",
-)  # mostly plain; images stay raw, to be read at full speed
+COMPRESSED = ("label", "owner", "amodal", "appearance", "background")  # images stay raw, to be read at full speed
 
 
 def read_scene_file(path: Path) -> SceneSet:
-    return SceneSet(str(path), partial(_open_fields, path.resolve()))
+    return SceneSet(str(path), partial(_open_fields, path.resolve()), "a scene file")
 
 
-def write_scene_file(path: Path, batches: Iterable[Mapping[str, np.ndarray]], scenes: int) -> None:
-    """Writes `scenes` scenes, a batch at a time. The file appears only when it is complete."""
+def write_scene_file(path: Path, batches: Iterable[Mapping[str, np.ndarray]], scenes: int, views: int) -> None:
+    """A batch is the next scenes, or the next views of one. The file appears only when it is complete."""
     with replacing(path) as target, h5py.File(target, "w") as file:
-        file.attrs["format"], start = FORMAT, 0
+        file.attrs["format"], scene, view = FORMAT, 0, 0
         for batch in batches:
+            count, span = batch["image"].shape[:2]
             for name, array in batch.items():
+                where = (slice(scene, scene + count), slice(view, view + span))[: 1 + has_views(name)]
                 if name not in file:
+                    shape = (scenes, views)[: len(where)] + array.shape[len(where) :]
                     packing = {"chunks": (1, *array.shape[1:]), "compression": "gzip", "compression_opts": 1}
-                    packed = name in COMPRESSED and array.size
                     file.create_dataset(
-                        name, (scenes, *array.shape[1:]), LAYOUT[name][0], **(packing if packed else {})
+                        name, shape, LAYOUT[name][0], **(packing if name in COMPRESSED and array.size else {})
                     )
-                file[name][start : start + len(array)] = array
-            start += len(batch["image"])
+                file[name][where] = array
+            view = (view + span) % views
+            scene += 0 if view else count
 
 
-def _open_fields(path: Path) -> dict[str, Field]:
+def write_set(path: Path, scenes: SceneSet) -> None:
+    batches = (scenes.arrays(rows, None, views) for rows in scenes.batches() for views in scenes.view_batches())
+    write_scene_file(path, batches, len(scenes), scenes.num_views)
+
+
+def open_hdf5(path: Path, names: Iterable[str]) -> tuple[dict[str, h5py.Dataset], list[object]]:
+    """Those of the named arrays that a file has, and its ``format``."""
     try:
         file = h5py.File(path, "r")
         version = np.asarray(file.attrs.get("format", FORMAT)).ravel().tolist()
-        fields = {name: file[name] for name in LAYOUT if name in file}
+        arrays = {name: file[name] for name in names if name in file}
     except (OSError, KeyError, RuntimeError) as error:
-        raise InputError(
-            f"cannot read {path} as a scene file: it is truncated, damaged or not HDF5 ({error})"
-        ) from error
+        raise InputError(f"cannot read {path}: it is truncated, damaged or not HDF5 ({error})") from error
+    for name, array in arrays.items():
+        if not isinstance(array, h5py.Dataset):
+            raise InputError(f"{path}: '{name}' is a group; expected an array")
+    return arrays, version
+
+
+def _open_fields(path: Path) -> dict[str, Field]:
+    fields, version = open_hdf5(path, LAYOUT)
     if version != [FORMAT]:
         raise InputError(
             f"{path} has format {', '.join(map(repr, version))}, but this wholepart reads format {FORMAT}; "
             "if a newer wholepart wrote it, upgrade"
         )
-    for name, field in fields.items():
-        if not isinstance(field, h5py.Dataset):
-            raise InputError(f"{path}: '{name}' is a group; expected an array")
-    return fields
+    return dict(fields)

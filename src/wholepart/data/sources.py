@@ -6,19 +6,19 @@ from pathlib import Path
 
 from wholepart.data import bundled
 from wholepart.data.generators import sprites
-from wholepart.data.readers.pictures import SUFFIXES, pictures_in, read_pictures
-from wholepart.data.scene_file import read_scene_file
+from wholepart.data.readers.detect import read_file, read_folder
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 
 Source = str | PathLike[str] | SceneSet
+SPLIT_KINDS = ("TFRecords", "ObSuRF")  # their readers keep the name of the whole
 NAMED = ", ".join([*bundled.NAMES, *sprites.TEN])
 
 
 def read(data: Source, *, split: str = "test") -> SceneSet:
-    """A scene file, a picture, a folder of pictures or a named set (``clevr-mv:train``) as a Dataset of `Views`.
+    """A named set (``clevr-mv:train``), or any file or folder that a reader knows, as a Dataset of `Views`.
 
-    `split` serves a name that has none. A file wins over a set of the same name, and that over a folder.
+    `split` serves data that has splits and does not name one. A file wins over a set of the same name, and that over a folder.
     """
     if isinstance(data, SceneSet):
         return data
@@ -26,16 +26,20 @@ def read(data: Source, *, split: str = "test") -> SceneSet:
         raise InputError(f"expected a path, a set's name or what read() returns, not {type(data).__name__}")
     path = Path(data).expanduser()
     if path.is_file():
-        return read_pictures(str(path), [path]) if path.suffix.lower() in SUFFIXES else read_scene_file(path)
+        return read_file(path, split)
     if found := named(str(data), bundled.NAMES, bundled.SPLITS, split):
         return bundled.read_bundled(*found)
     if found := named(str(data), sprites.NAMES, sprites.SPLITS, split):
         return sprites.read_sprites(*found)
-    if not path.is_dir():
+    if path.is_dir():
+        return read_folder(path, split)
+    stem, _, split = str(path).rpartition(":")
+    if not stem or not Path(stem).exists():
         raise InputError(f"{data} was not found: there is no such file, and the named sets are {NAMED}")
-    if not (pictures := pictures_in(path)):
-        raise InputError(f"{data} is a folder with no pictures in it; give pictures, a scene file or a named set")
-    return read_pictures(str(path), pictures)
+    scenes = read(stem, split=split.lower())
+    if not scenes.kind.startswith(SPLIT_KINDS) and Path(scenes.name) == Path(stem):
+        raise InputError(f"{stem} has no splits, so it has no {split!r}; name it without one")
+    return scenes
 
 
 def named(text: str, names: Collection[str], splits: Collection[str], split: str) -> tuple[str, str] | None:

@@ -8,7 +8,6 @@ from scipy.special import entr, gammaln
 
 Arrays = Mapping[str, np.ndarray]
 SCORED_FIELDS = ("image", "label", "owner", "amodal", "appearance", "background", "order", "count", "presence")
-PER_SCENE = ("count", "presence")
 LAYER_FIELDS = {"amodal", "appearance", "background"}
 
 

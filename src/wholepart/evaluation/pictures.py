@@ -1,6 +1,7 @@
 """Sheets of small pictures: one scene a row, in captioned panels."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from wholepart.cameras import Cameras
+from wholepart.data.scene_set import SceneSet
 from wholepart.files import replacing
 from wholepart.models.base import Model
 from wholepart.models.layered.scene import LayeredScene
@@ -47,7 +50,7 @@ def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.I
     others = [view for view in range(views.num_views) if view not in observed]
     shown = views.select(_spread(others or observed, 2))
     scene = model.infer(seen)
-    rendering = scene.render(shown.cameras)
+    rendering = scene.render(_small(shown.cameras))
     return sheet(
         {
             "observed": seen.image[:, _spread(range(len(observed)), 3)],
@@ -62,14 +65,14 @@ def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.I
 def layer_sheet(model: Model, views: Views) -> Image.Image:
     """For a batch of single images: each, what the model makes of it, and its complete objects from front to back."""
     scene = model.infer(views)
-    rendering = scene.render(views.cameras.resized(*fit_inside(views.size, min(max(views.size), 4 * TILE))))
+    rendering = scene.render(_small(views.cameras))
     masks, objects = colour_labels(rendering.label), single_objects(rendering, scene.present, on_background=True)
     return sheet({"image": views.image, "predicted": rendering.image, "masks": masks, "complete objects": objects})
 
 
 def sample_sheet(scenes: Scene) -> Image.Image:
     """Invented scenes from several sides, with their masks and objects."""
-    rendering = scenes.render(scenes.cameras.select(_spread(range(scenes.cameras.num_views), 5)))
+    rendering = scenes.render(_small(scenes.cameras.select(_spread(range(scenes.cameras.num_views), 5))))
     return sheet(
         {
             "invented scenes": rendering.image,
@@ -79,20 +82,39 @@ def sample_sheet(scenes: Scene) -> Image.Image:
     )
 
 
-def data_sheet(arrays: Mapping[str, np.ndarray]) -> Image.Image:
-    """Some views of some stored scenes, with their labels if they have any."""
-    views = _spread(range(arrays["image"].shape[1]), 6 if "label" in arrays else 12)
-    panels = {f"views {', '.join(map(str, views))}": torch.from_numpy(arrays["image"][:, views]) / 255}
+def data_sheet(scenes: SceneSet) -> Image.Image:
+    """Some views of the first scenes, with their labels if they have any. Single views fill the rows."""
+    columns = 6 if "label" in scenes.fields else 12
+    views, count = _spread(range(scenes.num_views), columns), min(len(scenes), MAX_ROWS)
+    caption = f"views {', '.join(map(str, views))}"
+    if scenes.num_views == 1:
+        caption, columns = "the first scenes", min(columns, len(scenes))
+        count = min(len(scenes) // columns, MAX_ROWS // 2) * columns
+    arrays = scenes.shrunk(TILE).arrays(range(count), ("image", "label"), views)
+    panels = {caption: torch.from_numpy(arrays["image"]) / 255}
     if "label" in arrays:
-        panels["labels"] = colour_labels(torch.from_numpy(arrays["label"][:, views]))
+        panels["labels"] = colour_labels(torch.from_numpy(arrays["label"]))
+    if scenes.num_views == 1:
+        panels = {name: tiles[:, 0].unflatten(0, (-1, columns)) for name, tiles in panels.items()}
     return sheet(panels)
 
 
-def sheet(panels: Mapping[str, Tensor]) -> Image.Image:
+def rendering_png(rendering: Rendering) -> bytes:
+    """For a notebook: some views of the first scenes, with their masks and objects."""
+    rendering = rendering.batched()[:MAX_ROWS]
+    views, present = _spread(range(rendering.image.shape[1]), 4), rendering.amodal.flatten(3).any(3).any(1)
+    panels = {"image": rendering.image[:, views], "masks": colour_labels(rendering.label[:, views])}
+    sheet(panels | {"single objects": single_objects(rendering, present, on_background=True)}).save(
+        file := BytesIO(), "PNG"
+    )
+    return file.getvalue()
+
+
+def sheet(panels: Mapping[str, Tensor], side: int = TILE) -> Image.Image:
     """Panels of tiles (rows, columns, H, W, 3) side by side, each under its caption."""
     rows, _, height, width, _ = next(iter(panels.values())).shape
-    resample = Image.Resampling.NEAREST if max(height, width) < TILE else Image.Resampling.BOX
-    height, width = fit_inside((height, width), TILE)
+    resample = Image.Resampling.NEAREST if max(height, width) < side else Image.Resampling.BOX
+    height, width = fit_inside((height, width), side)
     widths = [max(TILE, tiles.shape[1] * (width + GAP)) + MARGIN for tiles in panels.values()]
     picture = Image.new("RGB", (MARGIN + sum(widths), CAPTION + rows * (height + GAP) + MARGIN), (244, 244, 244))
     draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(13), MARGIN
@@ -115,6 +137,12 @@ def save_sheets(path: Path, *sheets: Image.Image) -> None:
         top += part.height
     with replacing(path) as target:
         picture.save(target, "PNG")
+
+
+def _small(cameras: Cameras) -> Cameras:
+    """Larger images would only be shrunk to tiles."""
+    assert cameras.size is not None
+    return cameras.resized(*fit_inside(cameras.size, min(max(cameras.size), 2 * TILE)))
 
 
 def _spread(items: Sequence[int], most: int) -> list[int]:

@@ -1,6 +1,8 @@
 """Turns a model's scenes into the arrays of a scene file."""
 
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import product
 from os import PathLike
 from pathlib import Path
 
@@ -9,9 +11,9 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras, view_indices
-from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT
+from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT, has_views
 from wholepart.data.scene_file import write_scene_file
-from wholepart.data.scene_set import SceneSet
+from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.files import check_target
@@ -20,6 +22,7 @@ from wholepart.scene import Scene
 from wholepart.views import Views
 
 SAMPLE_BATCH = 16
+Arrays = dict[str, np.ndarray]
 
 
 def predict(
@@ -41,44 +44,65 @@ def predict(
     check_target(path, force=force)
     observed = observed_views(scenes, observe)
 
-    def batches() -> Iterator[dict[str, np.ndarray]]:
-        for rows in scenes.batches():
-            views = scenes[rows.start : rows.stop]
-            if model.single_view:
-                yield _view_by_view(model, views, observed, posterior_samples)
-            else:
-                yield _prediction(model, views.select(observed), views.cameras, posterior_samples)
-
-    write_scene_file(path, batches(), len(scenes))
+    pieces = _view_by_view if model.single_view else _together
+    batches = (piece for rows in scenes.batches() for piece in pieces(model, scenes, rows, observed, posterior_samples))
+    write_scene_file(path, batches, len(scenes), scenes.num_views)
 
 
-def _prediction(model: Model, seen: Views, cameras: Cameras, samples: int) -> dict[str, np.ndarray]:
-    arrays = scene_arrays(model.infer(seen), cameras)
-    if samples:
-        arrays["uncertainty"] = uncertainty(model, seen, cameras, samples).cpu().numpy()
-    return arrays
+def _together(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
+    guesses = _guesses(model, as_seen(model, scenes).views(rows, observed), samples)
+    for views in scenes.view_batches():
+        yield _prediction(guesses, scenes.cameras(rows, views))
 
 
-def _view_by_view(model: Model, views: Views, observed: list[int], samples: int) -> dict[str, np.ndarray]:
+def _view_by_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
     """Each observed view taken apart on its own. Other views are padding; a scene's own fields are the first one's."""
-    arrays: dict[str, np.ndarray] = {}
-    for view in observed:
-        alone = Views(views.image[:, view, None])
-        for name, array in _prediction(model, alone, alone.cameras, samples).items():
-            if not LAYOUT[name][1].startswith("SV") or views.num_views == 1:
-                arrays.setdefault(name, array)
-                continue
-            if name not in arrays:
-                arrays[name] = np.zeros((len(views), views.num_views, *array.shape[2:]), array.dtype)
-            arrays[name][:, view] = array[:, 0]
-    cameras = {name: tensor.cpu().numpy() for name, tensor in views.fields().items() if name in CAMERA_FIELDS}
-    return arrays | cameras | {"valid": cameras["valid"] & np.isin(np.arange(views.num_views), observed)}
+    for views in scenes.view_batches():
+        arrays = scenes.arrays(rows, CAMERA_FIELDS, views)
+        arrays["valid"] = arrays.get("valid", np.ones((len(rows), 1), bool)) & np.isin(views, observed)
+        arrays["image"] = np.zeros((len(rows), len(views), *scenes.size, 3), np.uint8)
+        for view in set(views) & set(observed):
+            alone = Views(scenes.arrays(rows, ["image"], [view])["image"])
+            for name, array in _prediction(_guesses(model, alone, samples), alone.cameras).items():
+                if has_views(name):
+                    arrays.setdefault(name, np.zeros((len(rows), len(views), *array.shape[2:]), array.dtype))
+                    arrays[name][:, views.index(view)] = array[:, 0]
+                elif view == observed[0]:
+                    arrays[name] = array
+        yield arrays
+
+
+def as_seen(model: Model, scenes: SceneSet) -> SceneSet:
+    """Scenes that are too large to hold whole, shrunk as the model would shrink them."""
+    return scenes if len(scenes.view_batches()) == 1 else scenes.shrunk(model.config.resolution)
+
+
+def _guesses(model: Model, seen: Views, samples: int) -> list[Scene]:
+    """The best guess, then draws from the posterior."""
+    return [model.infer(seen, seed=seed) for seed in (None, *range(samples))]
+
+
+def _prediction(guesses: list[Scene], cameras: Cameras) -> Arrays:
+    arrays = scene_arrays(guesses[0], cameras)
+    if guesses[1:]:
+        arrays["uncertainty"] = uncertainty(guesses[1:], cameras).cpu().numpy()
+    return arrays
 
 
 def write_samples(model: Model, count: int, seed: int, path: Path) -> None:
     """Writes invented scenes, seen from the cameras that the model remembers."""
-    scenes = invent(model, count, seed)
-    write_scene_file(path, (scene_arrays(batch, batch.cameras) for batch in scenes), count)
+    views = 1 if model.single_view else model.rig.cameras().num_views
+    small = SAMPLE_BATCH * views * math.prod(model.rig.size) <= 2 * BATCH_PIXELS
+
+    def batches() -> Iterator[Arrays]:
+        for batch in invent(model, count, seed):
+            if small:
+                yield scene_arrays(batch, batch.cameras)
+                continue
+            for i, view in product(range(len(batch)), range(views)):
+                yield scene_arrays(one := batch[i : i + 1], one.cameras.select([view]))
+
+    write_scene_file(path, batches(), count, views)
 
 
 def invent(model: Model, count: int, seed: int) -> Iterator[Scene]:
@@ -94,9 +118,9 @@ def observed_views(scenes: SceneSet, observe: Iterable[int] | None) -> list[int]
     return view_indices(range(scenes.num_views) if observe is None else observe, scenes.num_views)
 
 
-def uncertainty(model: Model, views: Views, cameras: Cameras, samples: int) -> Tensor:
+def uncertainty(draws: Sequence[Scene], cameras: Cameras) -> Tensor:
     """The variance of each pixel over draws from the posterior, summed over channels: (..., V, H, W)."""
-    images = [model.infer(views, seed=seed).render(cameras).image for seed in range(samples)]
+    images, samples = [scene.render(cameras).image for scene in draws], len(draws)
     mean = sum(images) / samples
     return sum(((image - mean).square() for image in images), torch.zeros_like(images[0])).sum(-1) / (samples - 1)
 
@@ -105,8 +129,6 @@ def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT
     """The scene-file fields of a batch of scenes, as far as the model gives them and `names` asks."""
     tensors = {name: getattr(scene, name, None) for name in names} | vars(scene.render(cameras))
     tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
-    if cameras.valid.all():
-        del tensors["valid"]
     arrays: dict[str, np.ndarray] = {}
     for name, (kind, _) in LAYOUT.items():
         if name in names and isinstance(tensor := tensors.get(name), Tensor):

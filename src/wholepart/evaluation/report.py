@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wholepart.cameras import view_indices
+from wholepart.cameras import Cameras, view_indices
+from wholepart.data.layout import has_views
+from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
-from wholepart.evaluation.metrics import PER_SCENE, SCORED_FIELDS, Arrays, score_scene
-from wholepart.evaluation.predict import observed_views, scene_arrays
+from wholepart.evaluation.metrics import SCORED_FIELDS, Arrays, score_scene
+from wholepart.evaluation.predict import as_seen, observed_views, scene_arrays
 from wholepart.models.base import Model
 from wholepart.views import Views
+
+Task = tuple[Views, list[Cameras], Arrays]  # what the model sees, the cameras to render in turn, and their truth
 
 
 @dataclass
@@ -84,24 +88,39 @@ def evaluate(model: Model, data: Source, *, observe: Iterable[int] | None = None
     """
     scenes = read(data)
     observed = observed_views(scenes, observe)
-    scored = sorted(set(range(scenes.num_views)) - set(observed) or observed)
+    scored = sorted(observed if model.single_view else set(range(scenes.num_views)) - set(observed) or observed)
     per_scene: list[dict[str, float]] = []
     counts: list[tuple[int, int]] = []
     for rows in scenes.batches():
-        views, true = scenes[rows.start : rows.stop], scenes.arrays(rows, (*SCORED_FIELDS, "valid"))
-        if model.single_view:
-            scored, true = sorted(observed), _single_views(_cut(true, sorted(observed)))
-            if not len(true["image"]):
-                continue
-            seen = Views(true["image"])
-            cameras = seen.cameras
-        else:
-            seen, cameras, true = views.select(observed), views.cameras.select(scored), _cut(true, scored)
-        found = scene_arrays(model.infer(seen), cameras, _wanted(true))
-        elbos = model.elbo(seen, seed=rows.start).tolist()
-        per_scene += [scores | {"elbo": elbo} for scores, elbo in zip(_score_batch(found, true), elbos, strict=True)]
-        counts += _counts(found, true)
+        for seen, cameras, true in (_each_view if model.single_view else _new_views)(
+            model, scenes, rows, observed, scored
+        ):
+            scene, names = model.infer(seen), _wanted(true)
+            pieces = [scene_arrays(scene, some, names) for some in cameras]
+            found = {
+                name: np.hstack([p[name] for p in pieces]) if has_views(name) else a for name, a in pieces[0].items()
+            }
+            elbos = model.elbo(seen, seed=rows.start).tolist()
+            per_scene += [row | {"elbo": elbo} for row, elbo in zip(_score_batch(found, true), elbos, strict=True)]
+            counts += _counts(found, true)
     return Report(per_scene, scored, counts)
+
+
+def _new_views(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
+    step = len(scenes.view_batches()[0])
+    cameras = [scenes.cameras(rows, scored[start : start + step]) for start in range(0, len(scored), step)]
+    yield as_seen(model, scenes).views(rows, observed), cameras, scenes.arrays(rows, (*SCORED_FIELDS, "valid"), scored)
+
+
+def _each_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
+    for views in filter(None, ([view for view in some if view in scored] for some in scenes.view_batches())):
+        batch = scenes.arrays(rows, (*SCORED_FIELDS, "valid"), views)
+        scene, view = np.nonzero(batch.get("valid", np.ones(batch["image"].shape[:2], bool)))
+        if len(scene):
+            true = {
+                name: array[scene, view, None] if has_views(name) else array[scene] for name, array in batch.items()
+            }
+            yield (seen := Views(true["image"])), [seen.cameras], true
 
 
 def score(prediction: Source, truth: Source, *, views: Iterable[int] | None = None) -> Report:
@@ -118,7 +137,7 @@ def score(prediction: Source, truth: Source, *, views: Iterable[int] | None = No
     per_scene: list[dict[str, float]] = []
     counts: list[tuple[int, int]] = []
     for rows in true.batches():
-        pair = [_cut(side.arrays(rows, names), scored) for side in (found, true)]
+        pair = [side.arrays(rows, names, scored) for side in (found, true)]
         per_scene += _score_batch(*pair)
         counts += _counts(*pair)
     return Report(per_scene, scored, counts)
@@ -135,21 +154,9 @@ def _counts(found: Arrays, true: Arrays) -> list[tuple[int, int]]:
     return list(zip(true["count"].tolist(), found["count"].tolist(), strict=True))
 
 
-def _cut(batch: Arrays, views: list[int]) -> dict[str, np.ndarray]:
-    return {name: array if name in PER_SCENE else array[:, views] for name, array in batch.items()}
-
-
-def _single_views(batch: Arrays) -> dict[str, np.ndarray]:
-    """Each valid view as a scene of its own."""
-    scene, view = np.nonzero(batch.get("valid", np.ones(batch["image"].shape[:2], bool)))
-    return {name: array[scene] if name in PER_SCENE else array[scene, view, None] for name, array in batch.items()}
-
-
 def _score_batch(found: Arrays, true: Arrays) -> Iterator[dict[str, float]]:
     """Padding is never scored; a scene that has nothing else has no scores."""
     for i in range(len(true["image"])):
         views = true["valid"][i] if "valid" in true else slice(None)
-        pair = [
-            {name: a[i] if name in PER_SCENE else a[i][views] for name, a in side.items()} for side in (found, true)
-        ]
+        pair = [{name: a[i][views] if has_views(name) else a[i] for name, a in side.items()} for side in (found, true)]
         yield score_scene(*pair) if len(pair[1]["image"]) else {}

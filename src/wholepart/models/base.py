@@ -14,7 +14,7 @@ from wholepart.models.config import Config
 from wholepart.models.rig import Rig
 from wholepart.parts.randomness import seeded
 from wholepart.scene import Scene
-from wholepart.tensors import ordinary
+from wholepart.tensors import Array, ordinary
 from wholepart.views import Views
 
 
@@ -109,6 +109,10 @@ class Model(nn.Module, ABC):
         with self._using(seed):
             scene = self._sample(count)
         return scene.map(ordinary)
+
+    def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene:
+        """The scenes that global latents (S, G) stand for, if the model has a global latent."""
+        raise InputError(f"{self.name} has no global latent; use sample()")
 
     def elbo(self, views: Views, *, seed: int = 0) -> Tensor:
         """For each scene, a one-sample estimate of the evidence lower bound on all its views, in nats."""

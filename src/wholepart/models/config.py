@@ -25,6 +25,8 @@ class Config:
     """Peak learning rate."""
     default_steps: int = bounded(0, 0, 10**9)
     """The budget when neither minutes nor steps are given; 0 means ten minutes."""
+    resolution: int = bounded(64, 8, 512)
+    """The longer side, in pixels, at which the model looks at images. It renders at any size."""
 
     def __post_init__(self) -> None:
         for setting in fields(self):

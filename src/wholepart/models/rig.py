@@ -85,7 +85,7 @@ class Rig:
         if abs(size[0] * self.width - size[1] * self.height) > max(*size, *self.size):
             raise InputError(
                 f"these images are {size[1]}x{size[0]}, but the model was trained on {self.width}x{self.height}; "
-                "crop them to the same aspect ratio"
+                f"crop them to the same aspect ratio, as --size {self.width}x{self.height} does"
             )
 
 

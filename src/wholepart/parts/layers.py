@@ -16,6 +16,26 @@ def constant(function: Callable[..., T]) -> Callable[..., T]:
     return lru_cache(32)(torch.inference_mode(False)(function))
 
 
+class Reduced:
+    """Runs modules in bfloat16 on a CPU that has instructions for it, where matrix products are then four times as fast.
+
+    Unlike a block of autocast for each call, it converts a module's weights once, however often that runs.
+    """
+
+    def __init__(self) -> None:
+        self.weights: dict[nn.Module, dict[str, Tensor]] = {}
+
+    def __call__(self, module: nn.Module, values: Tensor) -> Tensor:
+        layout = torch.channels_last if values.ndim == 4 else torch.preserve_format
+        if not (values.is_cpu and torch.cpu._is_avx512_bf16_supported()):
+            return module(values.to(memory_format=layout))
+        if module not in self.weights:
+            self.weights[module] = {name: weight.bfloat16() for name, weight in module.named_parameters()}
+        return torch.func.functional_call(
+            module, self.weights[module], values.to(torch.bfloat16, memory_format=layout), tie_weights=False
+        )
+
+
 def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -> nn.Sequential:
     """Linear layers with `activation` between them. A `gain` under 1 starts the output near zero."""
     linears = [nn.Linear(a, b) for a, b in pairwise(sizes)]

@@ -1,9 +1,10 @@
-"""A spatial transformer for scale and shift. Both directions are bilinear, as two matrix products."""
+"""A spatial transformer for scale and shift. Both directions are bilinear."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 
 @dataclass
@@ -28,22 +29,17 @@ class Window:
     def crop(self, maps: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C, cells, cells)."""
         at = torch.addcmul(self.centre[..., None], self.step[..., None], self._offsets())
-        x, y = _hat(at[..., None] - torch.arange(max(maps.shape[2:]), device=at.device)).unbind(1)
-        return _sandwich(y[..., : maps.shape[2]], maps, x[..., : maps.shape[3]].mT)
+        x, y = ((2 * at + 1) / at.new_tensor([[maps.shape[3]], [maps.shape[2]]]) - 1).unbind(1)
+        return grid_sample(
+            maps, torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), -1), align_corners=False
+        )
 
     def paste(self, patches: Tensor, size: tuple[int, int]) -> Tensor:
-        """(B, C, cells, cells) to (B, C, H, W)."""
+        """(B, C, cells, cells) to (B, C, H, W), as two matrix products, whose gradient is cheap."""
         at = (torch.arange(max(size), device=patches.device) - self.centre[..., None]) / self.step[..., None]
-        x, y = _hat(at[:, :, None] - self._offsets()[:, None]).unbind(1)
-        return _sandwich(y[..., : size[0]].mT, patches, x[..., : size[1]])
+        x, y = (1 - (at[:, :, None] - self._offsets()[:, None]).abs()).relu_().unbind(1)
+        across = torch.bmm(patches.flatten(1, 2), x[..., : size[1]]).unflatten(1, patches.shape[1:3])
+        return y[:, None, :, : size[0]].mT @ across
 
     def _offsets(self) -> Tensor:
         return torch.arange(self.cells, device=self.centre.device) - (self.cells - 1) / 2
-
-
-def _hat(distance: Tensor) -> Tensor:
-    return (1 - distance.abs()).relu_()
-
-
-def _sandwich(left: Tensor, maps: Tensor, right: Tensor) -> Tensor:
-    return left[:, None] @ torch.bmm(maps.flatten(1, 2), right).unflatten(1, maps.shape[1:3])

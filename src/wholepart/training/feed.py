@@ -1,24 +1,27 @@
 """Training batches from any Dataset of `Views`. A batch follows from the seed and the step alone."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from wholepart.data.layout import CAMERA_FIELDS
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.views import Views
 
-HASHED_VALUES, HASHED_SCENES = 1 << 28, 4096  # larger data is hashed on evenly spaced scenes
+HASHED_VALUES, HASHED_SCENES = 1 << 26, 1024  # larger data is hashed on evenly spaced scenes
 SURVEY_PIXELS, SURVEY_SCENES = 1 << 23, 320
 
 
 class Feed:
-    def __init__(self, scenes: Any) -> None:
-        """`scenes` is anything with a length that an index turns into the `Views` of one scene."""
+    def __init__(self, scenes: Any, resolution: int) -> None:
+        """`scenes` is anything with a length that an index turns into the `Views` of one scene.
+
+        A model looks at no more than `resolution` pixels a side, so a set's images are shrunk to that as they are read.
+        """
         if not hasattr(scenes, "__len__") or not hasattr(scenes, "__getitem__"):
             raise InputError(
                 f"training data must be a path, a set's name or a Dataset of Views with a length, "
@@ -28,7 +31,9 @@ class Feed:
             scenes = scenes.batched()
         if not len(scenes):
             raise InputError("the training data has no scenes")
-        self.scenes = scenes
+        self.scenes = scenes.shrunk(resolution) if isinstance(scenes, SceneSet) else scenes
+        self.size = scenes.size if isinstance(scenes, SceneSet) else self._scene(0).size
+        """Of the images before that."""
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -51,7 +56,7 @@ class Feed:
     def digest(self) -> str:
         """SHA-256 of images and cameras. Reading them also shows up scenes that cannot be batched together."""
         first, digest = self._scene(0), hashlib.sha256(str(len(self)).encode())
-        count = min(len(self), HASHED_SCENES, max(2, HASHED_VALUES // first.image.numel()))
+        count = min(len(self), HASHED_SCENES, max(2, HASHED_VALUES // (3 * first.num_views * math.prod(self.size))))
         for row in np.linspace(0, len(self) - 1, count).round().astype(int).tolist():
             scene = self._scene(row)
             if scene.layout != first.layout:
@@ -66,12 +71,17 @@ class Feed:
         return digest.hexdigest()
 
     def _stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
-        if isinstance(self.scenes, SceneSet) and "valid" not in self.scenes.fields:  # all at once is much faster
-            chosen = (
-                np.arange(len(rows))[:, None],
-                np.stack([rng.permutation(self.scenes.num_views)[:views] for _ in rows]),
-            )
-            return Views(**{name: a[chosen] for name, a in self.scenes.arrays(rows, ("image", *CAMERA_FIELDS)).items()})
+        if isinstance(self.scenes, SceneSet):  # only the chosen views are read, and checked all at once
+            chosen = [rng.permutation(self.scenes.valid_views(row))[:views].tolist() for row in rows]
+            for row in (row for row, some in zip(rows, chosen, strict=True) if not some):
+                raise InputError(f"scene {row} of the training data has no valid view; remove it")
+            longest, names = max(map(len, chosen)), ("image", "pose", "intrinsics", "viewpoint")
+            read = [
+                self.scenes.arrays([row], names, (some * longest)[:longest])
+                for row, some in zip(rows, chosen, strict=True)
+            ]
+            valid = np.arange(longest) < np.array([[len(some)] for some in chosen])
+            return Views(valid=valid, **{name: np.concatenate([arrays[name] for arrays in read]) for name in read[0]})
         scenes = [self._scene(row) for row in rows]
         return Views.stack(
             [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]

@@ -1,5 +1,6 @@
 """`train`: checks a request, prepares or reopens its run folder, and runs the loop in it."""
 
+import json
 import time
 import warnings
 from collections.abc import Iterator
@@ -15,9 +16,14 @@ import torch
 from accelerate import Accelerator
 from filelock import FileLock, Timeout
 
+from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
-from wholepart.errors import InputError, SlotsFullWarning
+from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
+from wholepart.evaluation.inspection import convention_fault
 from wholepart.evaluation.pictures import prediction_sheet, sample_sheet, save_sheets
+from wholepart.evaluation.usage import Usage
+from wholepart.files import replacing
+from wholepart.memory import keep_freed_memory
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
 from wholepart.training.checkpoint import CHECKPOINT, State, read_checkpoint, write_checkpoint
@@ -32,8 +38,8 @@ from wholepart.version import __version__
 from wholepart.views import Views
 
 DEFAULT_MINUTES = 10.0
-PREVIEW = "preview.png"
-RUN_FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, PREVIEW, RECORD)
+PREVIEW, USAGE, USAGE_SCENES = "preview.png", "usage.json", 16
+RUN_FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, PREVIEW, USAGE, RECORD)
 
 
 def train(
@@ -77,11 +83,12 @@ def train(
     preset, config = starting_point(model, preset, folder, resume=resume, init=init)
     config = config.changed(settings)
     earlier = Record.read(folder) if resume and (folder / RECORD).is_file() else None
+    keep_freed_memory()
     accelerator = Accelerator(cpu=not torch.cuda.is_available())  # without `cpu`, CPU processes would train apart
     if earlier is None and accelerator.is_main_process:
         _check_free(folder, force=force)
 
-    feed = Feed(read(data, split="train") if isinstance(data, str | PathLike) else data)
+    feed = Feed(read(data, split="train") if isinstance(data, str | PathLike) else data, config.resolution)
     about = {
         "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
         "scenes": len(feed),
@@ -107,6 +114,8 @@ def train(
         state = read_checkpoint(folder, network)
     elif record.init is not None:
         restore(network, load(record.init).state_dict(), find_run(record.init))
+    if not network.single_view and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
+        warnings.warn(fault, DataWarning, stacklevel=2)
     network.to(accelerator.device).infer(
         _examples(network, feed)[:1], seed=0
     )  # data that it cannot take fails before any writing
@@ -140,7 +149,9 @@ def train(
 def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
     """Fine-tuned weights keep turning poses into viewpoint vectors as they learned to."""
     rule = None if init is None else Record.read(find_run(init)).rig.get("viewpoint_rule")
-    return asdict(Rig.of(feed.survey(10, np.random.default_rng(0)).cameras, feed.first(8).cameras, rule))
+    batches = feed.survey(10, np.random.default_rng(0)), feed.first(8)
+    every, first = (views.cameras.resized(*feed.size) for views in batches)
+    return asdict(Rig.of(every, first, rule))
 
 
 def _examples(model: Model, feed: Feed) -> Views:
@@ -160,6 +171,24 @@ def _save(folder: Path, record: Record, model: Model, state: State, monitor: Run
     with warnings.catch_warnings(action="default" if record.finished else "ignore", category=SlotsFullWarning):
         save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
     monitor.draw_curves()
+    if record.finished:
+        _report_usage(folder, model, feed, monitor)
+
+
+def _report_usage(folder: Path, model: Model, feed: Feed, monitor: RunMonitor) -> None:
+    views = feed.batch(min(len(feed), USAGE_SCENES), 1 if model.single_view else 3, np.random.default_rng(0))
+    with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
+        usage = Usage.of(model.infer(views))
+    with replacing(folder / USAGE) as target:
+        target.write_text(json.dumps(asdict(usage)) + "\n", "utf-8")
+    monitor.console.print(str(usage))
+    if usage.collapsed:
+        warnings.warn(
+            f"the model puts nearly every scene into one slot, or none. Unless each holds one object, the objects have "
+            f"collapsed: look at {folder / PREVIEW}, check the data with 'data show', and train for longer",
+            CollapseWarning,
+            stacklevel=2,
+        )
 
 
 def _check_free(folder: Path, *, force: bool) -> None:

@@ -1,6 +1,7 @@
 """What a user sees of training: the progress bar, ``metrics.jsonl``, TensorBoard, and the curves."""
 
 import json
+import math
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
@@ -28,7 +29,7 @@ class RunMonitor(Monitor, ExitStack):
     def __init__(self, folder: Path, start: Position, *, tensorboard: bool, quiet: bool) -> None:
         super().__init__()
         self.folder, self.use_tensorboard = folder, tensorboard
-        self.rows = _read_rows(folder / METRICS, start.step)
+        self.rows = read_rows(folder / METRICS, start.step)
         self.pending: list[dict[str, Any]] = []
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
         self.bar = Progress(
@@ -102,7 +103,7 @@ class RunMonitor(Monitor, ExitStack):
             figure.savefig(target, format="png", dpi=80)
 
 
-def _read_rows(path: Path, last_step: int) -> list[dict[str, Any]]:
+def read_rows(path: Path, last_step: float = math.inf) -> list[dict[str, Any]]:
     """The rows up to a checkpoint. Those after it will be trained again, and the last may be torn."""
     rows = []
     for line in path.read_bytes().splitlines() if path.exists() else []:

@@ -6,16 +6,18 @@ layers are known, without any label, so the inference network can be taught them
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, max_pool2d, normalize, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize, pad, softplus
 
 from wholepart.models.gmioo.fast import FastPosterior
 from wholepart.models.layered.scene import Stack
-from wholepart.parts.colours import likeness
+from wholepart.parts.colours import distance, likeness
 
-MARGIN = 2  # pixels around a shape that are cut out with it
+LEAST = 0.6
 CROWDING = 0.15  # the chance that a collage has one object more than the scene it copies
 PRESENCE = 20.0
 
@@ -28,10 +30,12 @@ class Collages:
 
     @staticmethod
     @torch.no_grad()
-    def of(image: Tensor, found: FastPosterior, count: int) -> "Collages | None":
+    def of(
+        image: Tensor, found: FastPosterior, count: int, contrast: Tensor, small: Tensor, trust: float
+    ) -> "Collages | None":
         """Each takes its background, colours and count from one scene, and its shapes and places from any."""
         stack, present, size = found.stack, found.logit > 0, image.shape[2:]
-        cutouts, centres = _lone_objects(image, stack, present)
+        cutouts = _lone_objects(image, found, contrast, small, trust)
         if len(cutouts) < 2:
             return None
         device, slots = image.device, present.shape[1]
@@ -39,10 +43,14 @@ class Collages:
         number = present.sum(1)[host].clamp(min=1)
         lender = present.byte().argsort(dim=1, descending=True, stable=True)[host]
         lender = lender.gather(1, torch.arange(slots, device=device) % number[:, None])
-        exists = torch.arange(slots, device=device) < (number + (torch.rand(count, device=device) < CROWDING))[:, None]
+        chance = torch.rand(count, device=device)
+        number = (number + (chance < CROWDING) - (chance > 1 - CROWDING).long()).clamp(min=1)
+        number = torch.where(torch.rand_like(chance) < 4 * trust, number, torch.randint_like(number, 1, slots))
+        exists = torch.arange(slots, device=device) < number[:, None]
 
         donor = torch.randint(len(cutouts), (count * slots,), device=device)
-        places = _centroids(stack.shape[present])
+        centres = _centroids(cutouts)
+        places = torch.cat([centres, _centroids(stack.shape[present])])
         move = (
             places[torch.randint_like(donor, len(places))] - centres[donor] + torch.randn(len(donor), 2, device=device)
         )
@@ -65,23 +73,48 @@ class Collages:
             match = [linear_sum_assignment(table, maximize=True)[1].tolist() for table in worth.cpu().numpy()]
             partner = torch.tensor(match, device=true.device)[..., None]
             matched = worth.gather(2, partner)[..., 0] > 0
-        logit = torch.stack([slot.shape_logit for slot in found.slots], 1).flatten(2)
-        shapes = binary_cross_entropy_with_logits(logit, true.take_along_dim(partner, 1), reduction="none").sum(2)
+        logit, scene = (
+            torch.stack([slot.shape_logit for slot in found.slots], 1).flatten(2),
+            torch.arange(len(true))[:, None],
+        )
+        shapes = (softplus(logit) - logit * true[scene, partner[..., 0]]).sum(2)
+        shapes = shapes + 50 * (
+            (found.stack.colour.flatten(2) - colour[scene, partner[..., 0]]) / contrast
+        ).square().sum(2)
         presence = binary_cross_entropy_with_logits(found.logit, matched.float(), reduction="none")
         return (shapes * matched + PRESENCE * presence).sum(1), matched
 
 
-def _lone_objects(image: Tensor, stack: Stack, present: Tensor) -> tuple[Tensor, Tensor]:
-    """The image's own pixels, as opacities (N, H, W), of objects with nothing else near; and their centres."""
-    scene, solid = present.nonzero()[:, 0], stack.shape * present[..., None, None]
-    shape, background = stack.shape[present][:, None], stack.background[scene]
-    front, tint = image[scene] - background, stack.colour[present].clamp(0, 1) - background
-    inside = max_pool2d((shape > 0.4).float(), 2 * MARGIN + 1, 1, MARGIN)
-    near, cutout = max_pool2d(inside, 3, 1, 1), likeness(front, tint) * inside
-    strays = (front - cutout * tint).abs().amax(1, keepdim=True) / (tint.abs().amax(1, keepdim=True) + 1e-2)
-    others = solid.sum(1, keepdim=True)[scene] - shape
-    lone = ((near * strays + inside * others > 0.35).sum((1, 2, 3)) < 2) & (cutout.sum((1, 2, 3)) > 4)
-    return cutout[lone, 0], _centroids(cutout[lone, 0])
+def patches(apart: Tensor, threshold: float) -> tuple[np.ndarray, list[tuple[slice, ...]]]:
+    """The connected regions of images (B, H, W) that are over a threshold: their labels from 1, and their boxes."""
+    label, _ = ndimage.label((apart > threshold).cpu().numpy(), np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)]))
+    return label, ndimage.find_objects(label)
+
+
+def _lone_objects(image: Tensor, found: FastPosterior, contrast: Tensor, small: Tensor, trust: float) -> Tensor:
+    """Opacities (N, H, W), cut from the images, of the patches of one colour that seem to be one object.
+
+    That is so if the model says so; and, as far as it is not trusted yet, if the patch is no larger than `small`.
+    """
+    front = image - found.stack.background
+    label, boxes = patches(distance(front), 0.15 * float(contrast))
+    if not boxes:
+        return image[:0, 0]
+    scene = torch.tensor([box[0].start for box in boxes], device=image.device)
+    side = scene.new_tensor([max(part.stop - part.start for part in box) for box in boxes])
+    inside = torch.from_numpy(label).to(image.device)[scene] == torch.arange(1, len(boxes) + 1).to(scene)[:, None, None]
+    front = front[scene] * inside[:, None]
+    amount = distance(front)
+    tint = front.flatten(2).gather(2, amount.flatten(1).topk(5).indices[:, None].expand(-1, 3, -1)).median(2).values
+    cutout = likeness(front, tint[..., None, None])[:, 0]
+    mass = cutout.sum((1, 2))
+    plain = (amount - cutout * tint.abs().amax(1)[:, None, None] > 0.35 * contrast).sum((1, 2)) < 2
+    solid = (found.stack.shape * (found.logit > 0)[..., None, None]).flatten(2)[scene]
+    held = (solid @ cutout.flatten(1)[..., None])[..., 0]
+    own = held / (solid.sum(2) + 1)
+    single = (((own > 0.3) | (held > 0.2 * mass[:, None])).sum(1) == 1) & (held.amax(1) > 0.6 * mass)
+    modest = (side <= small) & (side >= LEAST * small) & (torch.rand_like(mass) > trust)
+    return cutout[plain & (single | modest)]
 
 
 def _centroids(shapes: Tensor) -> Tensor:

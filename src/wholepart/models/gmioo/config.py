@@ -9,21 +9,23 @@ from wholepart.models.layered.config import LayeredConfig
 
 @dataclass(frozen=True)
 class GMIOOConfig(LayeredConfig):
-    adjustable: ClassVar = ("slots", "iterations", "temperature")
+    adjustable: ClassVar = ("slots", "iterations", "sharpen", "temperature")
 
     networks: Literal["fast", "paper"] = "fast"
     """Which inference networks, decoders and optimiser to use: the published ones, or those that learn in minutes."""
     textured: bool = False
     """Give objects and the background a colour at each pixel, instead of one flat colour."""
-    iterations: int = bounded(2, 0, 64)
+    iterations: int = bounded(1, 0, 64)
     """Passes in which the objects are updated in turn, after the one that finds them."""
+    sharpen: bool = True
+    """Update each pixel of a shape from the image, after the last pass (fast networks, flat colours)."""
     latent: int = bounded(24, 4, 512)
     """Size of a shape's latent. The paper's networks give appearance and background the same size."""
     patch: int = bounded(24, 8, 128)
     """Cells along each side of an object's own frame."""
     alpha: float = bounded(1e-3, 1e-9, 100)
     """Concentration of the stick-breaking prior: the smaller, the more evidence an object needs."""
-    presence_beta: float = bounded(2.5, 0, 100)
+    presence_beta: float = bounded(5.0, 0, 100)
     """Weight of the KL to the stick-breaking prior."""
     beta: float = bounded(0.3, 0, 100)
     """Weight of the Gaussian latents' KL."""
@@ -38,6 +40,8 @@ PRESETS = {
         batch=128,
         lr=1e-4,
         default_steps=39_000,
+        iterations=2,
+        sharpen=False,
         latent=32,
         patch=20,
         presence_beta=1.0,

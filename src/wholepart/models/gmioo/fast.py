@@ -14,7 +14,7 @@ from wholepart.models.layered.scene import Stack
 from wholepart.parts.colours import distance, likeness, strongest_colour
 from wholepart.parts.compositing import best_order
 from wholepart.parts.gaussian import Gaussian
-from wholepart.parts.layers import mlp
+from wholepart.parts.layers import Reduced, mlp
 from wholepart.parts.windows import Window
 
 STATE, TEXTURE = 128, 13
@@ -63,6 +63,7 @@ class FastNetworks(nn.Module):
         for layer in (first, second):
             nn.init.kaiming_normal_(layer.weight)
         self.look = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
+        self.look.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.digest = nn.Sequential(nn.Linear(48 * math.ceil(side // 2 / 2) ** 2, 256), nn.LayerNorm(256), nn.SiLU())
         self.memory, self.head = nn.LSTMCell(256, STATE), mlp(256 + STATE + 2, 256, 2 * sum(self.groups) + 1, gain=0.1)
         self.outline = mlp(config.latent, 128, 256, side * side, gain=0.1)
@@ -90,26 +91,27 @@ class FastNetworks(nn.Module):
             blurs = self._blur(size[0]), self._blur(size[1])
         background_kl = Gaussian(background_latent, torch.full_like(background_latent, NARROW)).kl()
         # For each object: how far the image is from that object alone on the background; and its opacity.
-        plain, zero = distance(front), image.new_zeros(())
-        misses, covers = [plain] * slots, [zero] * slots
+        plain, nothing = distance(front), image.new_zeros(()).expand(len(image), *size)
+        misses, covers = [plain] * slots, [nothing] * slots
+        seen = torch.cat([front, plain[:, None], nothing[:, None]], 1)
+        unexplained, covered = seen[:, 3], seen[:, 4]
         found: list[Slot] = []
-        posteriors = []
+        posteriors, run = [], Reduced()
         for turn in range(1 + passes):
             tried = torch.ones_like(plain[:, :1, :1])
             for k in range(slots):
-                unexplained, covered = plain, zero.expand_as(plain)
-                for j in range(len(found)):
-                    if j != k:
-                        unexplained, covered = unexplained.minimum(misses[j]), covered.maximum(covers[j])
-                heat = blurs[0] @ (unexplained / self.contrast).clamp_(max=1).square_() @ blurs[1].T * tried
-                start = self._start(heat, size)
-                seen = torch.cat([front, unexplained[:, None], covered[:, None]], 1)
-                slot = self._update(seen, background, start, found[k] if turn else None, draw=draw)
+                for i, j in enumerate(j for j in range(len(found)) if j != k):
+                    torch.minimum(unexplained if i else plain, misses[j], out=unexplained)
+                    torch.maximum(covered if i else nothing, covers[j], out=covered)
+                heat = blurs[0] @ (unexplained.clamp(max=self.contrast).square_() @ blurs[1].T) * tried
+                slot = self._update(
+                    seen, background, self._start(heat, size), found[k] if turn else None, run, draw=draw
+                )
                 found[k : k + 1] = [slot]
                 with torch.no_grad():
                     exists = (slot.logit > 0)[:, None, None]
-                    covers[k] = slot.shape * exists
-                    misses[k] = distance(torch.addcmul(front, covers[k][:, None], background - slot.colour))
+                    covers[k] = slot.shape * exists.float()
+                    misses[k] = torch.addcmul(front, covers[k][:, None], background - slot.colour).abs_().amax(1)
                     tried = torch.where(exists, tried, tried * self._away(slot.latent[:, :2], heat.shape[1:], size))
             if torch.is_grad_enabled() or turn == passes:
                 fields = ("latent", "kl", "logit", "shape", "colour")
@@ -123,7 +125,9 @@ class FastNetworks(nn.Module):
         return posteriors
 
     def decode(self, latent: Tensor, background_latent: Tensor, size: tuple[int, int]) -> Stack:
-        _, logit, colour = (part.unflatten(0, latent.shape[:2]) for part in self._decode(latent.flatten(0, 1), size))
+        _, logit, colour = (
+            part.unflatten(0, latent.shape[:2]) for part in self._decode(latent.flatten(0, 1), size, Reduced())
+        )
         return Stack(
             logit.sigmoid(), colour, self.background(background_latent, size), torch.zeros_like(latent[..., 0])
         )
@@ -133,10 +137,10 @@ class FastNetworks(nn.Module):
         centre = (pose[:, :2] * max(size) + pose.new_tensor([size[1] - 1, size[0] - 1])) / 2
         return Window(centre, (SCALE * pose[:, 2:4]).exp() * (self.extent / self.side), self.side)
 
-    def _decode(self, latent: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+    def _decode(self, latent: Tensor, size: tuple[int, int], run: Reduced) -> tuple[Tensor, Tensor, Tensor]:
         """A shape's logits in its own frame and in the image, and its colour. Pasting logits keeps edges sharp."""
         window, (_, shape, appearance) = self.window(latent, size), latent.split(self.groups, 1)
-        patch = 4 * self.outline(shape[:, 2:]).view(-1, 1, self.side, self.side)
+        patch = 4 * run(self.outline, shape[:, 2:]).float().view(-1, 1, self.side, self.side)
         colour = (appearance[:, :3, None, None] + 1) / 2
         if self.texture is not None:
             coarse = Window(window.centre, 2 * window.step, self.side // 2)
@@ -144,7 +148,9 @@ class FastNetworks(nn.Module):
             colour = colour + coarse.paste(self.contrast * texture, size)
         return patch, window.paste(patch + CLEAR, size)[:, 0] - CLEAR, colour
 
-    def _update(self, seen: Tensor, background: Tensor, start: Tensor, old: Slot | None, *, draw: bool) -> Slot:
+    def _update(
+        self, seen: Tensor, background: Tensor, start: Tensor, old: Slot | None, run: Reduced, *, draw: bool
+    ) -> Slot:
         """An object that exists is looked at where it is; any other starts afresh."""
         size = seen.shape[2], seen.shape[3]
         pose, own, state = (
@@ -166,9 +172,9 @@ class FastNetworks(nn.Module):
             maps = [(distance(front)[:, None] / strength).clamp_(max=1), likeness(front, tint)]
             maps += [(unexplained / strength).clamp_(max=1), covered, own]
             maps += [(front - tint) / self.contrast] * self.textured
-            glimpse = torch.stack([part for stack in maps for part in stack.unbind(1)], -1).permute(0, 3, 1, 2)
+            glimpse = torch.cat(maps, 1)
             behind = window.crop(background).mean((2, 3)) if self.textured else background[:, :, 0, 0]
-        features = self.digest(self.look(glimpse).permute(0, 2, 3, 1).flatten(1))
+        features = run(self.digest, run(self.look, glimpse).permute(0, 2, 3, 1).flatten(1)).float()
         hidden, cell = self.memory(features, state.chunk(2, 1))
         mean, log_variance, logit = self.head(torch.cat([features, hidden, pose[:, 2:]], 1)).split(
             [sum(self.groups)] * 2 + [1], 1
@@ -182,7 +188,7 @@ class FastNetworks(nn.Module):
         floor[:2], floor[2:4], floor[-self.groups[2] :][:3] = -10, -6, -9
         posterior = Gaussian(torch.cat([shift, scale, shape, 2 * colour - 1, texture], 1), log_variance + floor)
         latent = posterior.sample() if draw else posterior.mean
-        patch, shape_logit, colour = self._decode(latent, size)
+        patch, shape_logit, colour = self._decode(latent, size, run)
         state = torch.cat([hidden, cell], 1)
         return Slot(
             latent,

@@ -7,6 +7,7 @@ from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.fast import FastNetworks
 from wholepart.models.gmioo.objectives import stages
 from wholepart.models.gmioo.paper import PaperNetworks
+from wholepart.models.gmioo.sharpening import sharpened
 from wholepart.models.layered.model import Found, LayeredModel, trained_size
 from wholepart.models.layered.scene import Stack
 from wholepart.models.rig import Rig
@@ -37,7 +38,10 @@ class GMIOO(LayeredModel):
 
     def find(self, image: Tensor, *, draw: bool) -> Found:
         last = self.networks(image, self.config.slots, self.config.iterations, draw=draw)[-1]
-        return Found(last.logit.sigmoid(), last.latent, last.background_latent, last.stack)
+        stack = last.stack
+        if self.config.sharpen and not self.config.textured and isinstance(self.networks, FastNetworks):
+            stack = sharpened(stack, last.logit > 0, image, self.networks.contrast)
+        return Found(last.logit.sigmoid(), last.latent, last.background_latent, stack)
 
     def decode(self, latent: Tensor, background_latent: Tensor) -> Stack:
         return self.networks.decode(latent, background_latent, self.size)

@@ -5,21 +5,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from wholepart.models.base import Stage, Terms
 from wholepart.models.gmioo.background import TexturedBackground
-from wholepart.models.gmioo.collage import Collages
+from wholepart.models.gmioo.collage import Collages, patches
 from wholepart.models.gmioo.fast import FastNetworks, FastPosterior
+from wholepart.parts.colours import distance
 from wholepart.views import Views
 
 if TYPE_CHECKING:
     from wholepart.models.gmioo.model import GMIOO
 
-RAMP = 300  # steps over which the priors come into force. Passes and collages start after it
+RAMP = 300  # steps over which the priors come into force. The passes start after it
 CENTRING = 100.0
-REAL = 1.0
+BESIDE_COLLAGES = 0.2  # the weight of the bound, in a step that has collages
+REVISIT = 8  # steps
+WINDOW = 1.35  # a usual window, relative to the longer side of a usual object
 
 
 def stages(model: "GMIOO") -> list[Stage]:
@@ -53,11 +55,14 @@ def paper_objective(model: "GMIOO", image: Tensor, step: int, progress: float) -
 
 
 def fast_objective(model: "GMIOO", networks: FastNetworks, image: Tensor, step: int, progress: float) -> Terms:
-    """The likelihood of the blended image, in units of the data's contrast; and the collages' known layers."""
+    """The bound on the images, with the blended image's error in units of the data's contrast; and the collages.
+
+    The passes after the first are learned on collages. The images teach them when there are none, and now and then.
+    """
     config, ramp = model.config, min(1.0, step / RAMP)
-    passes = min(config.iterations, 1) if ramp == 1 else 0
+    passes, pasting = min(config.iterations, 1) * (ramp == 1), config.collages > 0 and not config.textured
     losses = []
-    for found in networks(image, config.slots, passes, draw=True):
+    for found in networks(image, config.slots, 0 if pasting and step % REVISIT else passes, draw=True):
         presence = ((found.logit + torch.rand_like(found.logit).logit(1e-4)) / (1 - 0.6 * ramp)).sigmoid()  # Concrete
         front = (image - found.stack.background).abs().amax((2, 3))
         channels = (front.sum(1) / (front.amax(1) + 1e-6)).clamp(min=1)  # so that white counts no more than red
@@ -67,14 +72,14 @@ def fast_objective(model: "GMIOO", networks: FastNetworks, image: Tensor, step: 
         losses.append(error / channels / (2 * (config.sigma * networks.contrast) ** 2) + ramp * priors)
     loss, notes = torch.stack(losses).mean(), {"objects": (found.logit > 0).float().sum(1).mean()}
 
-    notes["collages"] = loss.new_zeros(())
-    if ramp == 1 and config.collages and not config.textured and (made := Collages.of(image, found, config.collages)):
+    notes["collages"], small = loss.new_zeros(()), networks.extent / WINDOW + 0.01
+    if pasting and (made := Collages.of(image, found, config.collages, networks.contrast, small, progress)):
         losses = []
         for found in networks(made.image, config.slots, passes, draw=True):
             misfit, matched = made.loss(found, networks.contrast)
             losses.append(misfit + _upkeep(model, networks, found, matched))
         notes["collages"] = torch.stack(losses).mean()
-        loss = REAL * loss + notes["collages"]
+        loss = BESIDE_COLLAGES * loss + notes["collages"]
     return Terms(loss, None, error.mean() / image[0].numel(), notes)
 
 
@@ -90,12 +95,10 @@ def _survey(model: "GMIOO", networks: FastNetworks, views: Views) -> None:
     """Measures the contrast and the size of the patches that stand out from the background."""
     image = model.images(views)
     background = networks.background(networks.background.infer(image), (image.shape[2], image.shape[3]))
-    apart = (image - background).abs().amax(1).cpu().numpy()
-    within_an_image = np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)])
-    label, count = ndimage.label(apart > 0.25 * np.median(apart.max((1, 2))) + 0.02, within_an_image)
-    if count:
-        boxes = ndimage.find_objects(label)
+    apart = distance(image - background).cpu()
+    label, boxes = patches(apart, 0.25 * float(apart.amax((1, 2)).median()) + 0.02)
+    if boxes:
         sides = np.array([max(label[box].shape) for box in boxes])
-        levels = np.array([np.quantile(apart[box][label[box] == i + 1], 0.8) for i, box in enumerate(boxes)])
-        networks.extent.fill_(max(6, 1.35 * np.quantile(sides, 0.35, weights=sides, method="inverted_cdf")))
+        levels = np.array([np.quantile(apart[box].numpy()[label[box] == i + 1], 0.8) for i, box in enumerate(boxes)])
+        networks.extent.fill_(max(6, WINDOW * np.quantile(sides, 0.35, weights=sides, method="inverted_cdf")))
         networks.contrast.fill_(float(np.quantile(levels, 0.25, weights=sides, method="inverted_cdf")))

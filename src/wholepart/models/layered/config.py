@@ -7,8 +7,6 @@ from wholepart.models.config import Config, bounded
 
 @dataclass(frozen=True)
 class LayeredConfig(Config):
-    resolution: int = bounded(64, 8, 512)
-    """The longer side, in pixels, to which larger training images are shrunk. The model looks at every image at that size."""
     slots: int = bounded(4, 1, 64)
     """The most objects in a scene."""
     sigma: float = bounded(0.3, 0.005, 2)

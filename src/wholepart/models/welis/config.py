@@ -13,8 +13,6 @@ class WeLISConfig(Config):
 
     networks: Literal["fast", "paper"] = "fast"
     """Which encoders, decoder and optimiser to use: the paper's Tables 3-7, or the ones that learn in minutes."""
-    resolution: int = bounded(64, 8, 512)
-    """The longer side, in pixels, at which the model looks at images."""
     slots: int = bounded(8, 2, 64)
     """Mixture components, the background included."""
     latent: int = bounded(16, 12, 512)

@@ -10,8 +10,6 @@ from wholepart.models.config import Config, bounded
 class WeLIS3DConfig(Config):
     adjustable: ClassVar = ("slots", "iterations", "temperature")
 
-    resolution: int = bounded(64, 8, 512)
-    """The longer side, in pixels, at which the model looks at images. It renders at any size."""
     slots: int = bounded(8, 1, 64)
     """The most parts in a scene. A compact object is one part."""
     levels: int = bounded(3, 1, 32)

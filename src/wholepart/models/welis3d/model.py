@@ -28,7 +28,7 @@ from wholepart.parts.map_encoder import MapEncoder, PeakReader
 from wholepart.parts.mixture import log_normaliser
 from wholepart.parts.pixels import Pixels, all_pixels, pixel_chances, some_pixels
 from wholepart.parts.places import CELL, Places, extent
-from wholepart.tensors import ordinary
+from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
 
 OUTLIER = 0.15
@@ -181,9 +181,20 @@ class WeLIS3D(Model):
             warnings.warn(message, SlotsFullWarning, stacklevel=3)
         return scene
 
+    def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
+        """Scenes drawn from the Structured Prior given global latents (S, G), which say where objects are likely."""
+        whole = as_tensor("global_latent", global_latent, torch.float32).to(self.device)
+        if whole.ndim != 2 or whole.shape[1] != self.config.places * CELL:
+            raise InputError(f"global_latent has shape {tuple(whole.shape)}; expected (S, {self.config.places * CELL})")
+        with self._using(seed):
+            scene = self._generate(whole)
+        return scene.map(ordinary)
+
     def _sample(self, count: int) -> Scene3D:
-        whole = torch.randn(count, self.config.places * CELL, device=self.device)
-        counts = self.prior.sample_count(count)
+        return self._generate(torch.randn(count, self.config.places * CELL, device=self.device))
+
+    def _generate(self, whole: Tensor) -> Scene3D:
+        counts = self.prior.sample_count(count := len(whole))
         latent, setting = self.prior.sample(counts, whole[:, ::CELL], self.places, self.config.temperature)
         presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
         # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.

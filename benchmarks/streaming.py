@@ -1,0 +1,49 @@
+"""Trains on 1,500 and on 15,000 scene folders: memory should stay flat, and training keep 80% of its speed.
+
+Run it on an idle Linux machine: python benchmarks/streaming.py
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+import wholepart
+
+DISTINCT, STEPS = 100, 300
+
+
+def write_scenes(folder: Path, count: int) -> None:
+    """Scenes after the first few are links to their files, which a reader cannot tell."""
+    arrays = wholepart.read("clevr-mv:train").arrays(range(DISTINCT))
+    for scene in range(count):
+        (home := folder / str(scene)).mkdir(parents=True)
+        if scene >= DISTINCT:
+            for file in (folder / str(scene % DISTINCT)).iterdir():
+                (home / file.name).hardlink_to(file)
+            continue
+        frames = [
+            {"file_path": f"{i}.png", "transform_matrix": pose.tolist()} for i, pose in enumerate(arrays["pose"][scene])
+        ]
+        for frame, image in zip(frames, arrays["image"][scene], strict=True):
+            Image.fromarray(image).save(home / frame["file_path"])
+        (home / "transforms.json").write_text(json.dumps({"fl_x": 70, "frames": frames}))
+
+
+if __name__ == "__main__":
+    for count in (1_500, 15_000):
+        with tempfile.TemporaryDirectory() as folder:
+            write_scenes(Path(folder, "data"), count)
+            words = f"train welis3d data --out run --steps {STEPS} --quiet".split()
+            job = subprocess.Popen([sys.executable, "-m", "wholepart", *words], cwd=folder, stdout=subprocess.DEVNULL)
+            peak = os.wait4(job.pid, 0)[2].ru_maxrss / 1e6
+            rows = [json.loads(line) for line in Path(folder, "run/metrics.jsonl").read_text().splitlines()]
+            first, *_, last = (row for row in rows if row["stage"] == "scenes")
+            pace = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+            print(
+                f"{count:>6} scenes: under way after {rows[0]['seconds']:.0f} s, {pace:.1f} steps a second, {peak:.2f} GB"
+            )

@@ -1,0 +1,1 @@
+"""The browser page. `study` holds what is looked at, and `page` and `stage` show it."""

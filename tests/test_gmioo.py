@@ -1,0 +1,203 @@
+import itertools
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import DEVICE, read_h5
+from PIL import Image
+from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
+
+import wholepart
+from wholepart import InputError, Views
+from wholepart.models.air.model import count_kl
+from wholepart.models.gmioo.collage import Collages
+from wholepart.models.gmioo.sharpening import sharpened
+from wholepart.models.layered.scene import Stack
+from wholepart.parts.compositing import best_order
+from wholepart.parts.density import Density
+from wholepart.parts.windows import Window
+
+RUN = "gmioo-rgb3-shapes"
+pytestmark = pytest.mark.filterwarnings("ignore::wholepart.CollapseWarning")
+
+
+@pytest.fixture
+def model():
+    return wholepart.load(RUN, DEVICE)
+
+
+@pytest.fixture(scope="module")
+def shapes():
+    return wholepart.read("rgb3-shapes").subset(range(200))
+
+
+def test_a_window_is_a_spatial_transformer():
+    pose, image, patch = torch.randn(3, 4), torch.rand(3, 2, 9, 13), torch.rand(3, 2, 5, 5)
+    shift, scale, window = pose[:, :2].tanh(), pose[:, 2:].sigmoid(), Window.of_pose(pose, (9, 13), 5)
+
+    def transformed(maps, scale, shift, shape):
+        theta = torch.cat([scale.diag_embed(), shift[..., None]], 2)
+        return grid_sample(maps, affine_grid(theta, shape, align_corners=True), align_corners=True)
+
+    torch.testing.assert_close(window.crop(image), transformed(image, scale, shift, patch.shape))
+    torch.testing.assert_close(window.paste(patch, (9, 13)), transformed(patch, 1 / scale, -shift / scale, image.shape))
+
+
+def test_airs_count_kl_matches_enumeration():
+    def counts(more):
+        return np.append(np.cumprod([1, *more[:-1]]) * (1 - more), np.prod(more))
+
+    logit = torch.randn(4)
+    q, p = counts(logit.sigmoid().numpy()), counts(np.full(4, 0.3))
+    assert count_kl(logit[None], 0.3).item() == pytest.approx((q * np.log(q / p)).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_order_redraws_the_image(seed):
+    torch.manual_seed(seed)
+    shape, colour, present = (torch.rand(1, 5, 4, 4) < 0.4).float(), torch.rand(1, 5, 3, 1, 1), torch.ones(1, 5)
+    true = Stack(shape, colour, torch.zeros(1, 3, 1, 1), torch.rand(1, 5))
+    image = true.compose(present)[0]
+    depth = best_order(shape.flatten(2), ((image[:, None] - colour).abs().amax(2) > 1e-3).flatten(2))
+    assert sorted(depth[0].tolist()) == [0, 1, 2, 3, 4]
+    torch.testing.assert_close(replace(true, depth=depth).compose(present)[0], image, atol=1e-3, rtol=0)
+
+
+def test_sharpening_is_the_exact_posterior_of_the_shapes():
+    """Two red objects and a green one between them, at a black, a red and a green pixel."""
+    prior, colours = [0.6, 0.7, 0.8], torch.tensor([[1.0, 0, 0], [0, 1, 0], [1, 0, 0], [0, 0, 0]])
+    image, expected = colours[[3, 0, 1]], torch.zeros(4, 3)
+    for there in itertools.product((0, 1), repeat=3):
+        chance = math.prod(p if z else 1 - p for p, z in zip(prior, there, strict=True))
+        expected += chance * torch.tensor([*there, 1])[:, None] * (image == colours[[*there, 1].index(1)]).all(1)
+    stack = Stack(
+        torch.tensor(prior).view(1, 3, 1, 1).repeat(1, 1, 1, 3),
+        colours[None, :3, :, None, None],
+        torch.zeros(1, 3, 1, 1),
+        torch.arange(3.0)[None],
+    )
+    found = sharpened(stack, torch.ones(1, 3, dtype=torch.bool), image.T[None, :, None], torch.tensor(1.0))
+    torch.testing.assert_close(found.shape[0, :, 0], expected[:3] / expected[3], atol=0.04, rtol=0)
+
+
+def test_a_density_finds_clusters_and_conditions_on_them():
+    side = (torch.rand(600, 1) < 0.25).float()
+    density = Density(2, 4)
+    density.fit(torch.cat([4 * side, -6 * side], 1) + 0.1 * torch.randn(600, 2))
+    assert (density.sample(torch.zeros(2000, 0), 1)[:, 0] > 2).float().mean() == pytest.approx(0.25, abs=0.06)
+    given = density.sample(torch.full((500, 1), 4.0), 1)
+    assert (given.mean().item(), given.std().item()) == pytest.approx((-6, 0.12), abs=0.05)
+
+
+def test_collages_hold_whole_true_shapes(model, shapes):
+    image, networks = model.images(shapes[:32].to(DEVICE)), model.networks
+    with torch.no_grad():
+        found = networks(image, 4, 1, draw=False)[-1]
+    made = Collages.of(image, found, 40, networks.contrast, networks.extent, 1.0)
+    cutouts = made.stack.shape[made.present]
+    inside = cutouts[(cutouts.sum((1, 2)) - cutouts[:, 1:-1, 1:-1].sum((1, 2))) < 0.5]
+    assert set(inside.sum((1, 2)).round().tolist()) == {134, 160}
+
+
+def test_the_bundled_model_halves_the_slides_errors(model, shapes):
+    report = wholepart.evaluate(model, shapes)
+    assert (report["ami"] > 0.987, report["layer_mse"] < 7e-4, report["count"] > 0.96, report["order"] > 0.97) == (
+        True,
+    ) * 4
+    assert wholepart.evaluate(model.adjust(iterations=0), shapes)["layer_mse"] > report["layer_mse"]
+
+
+def test_the_bundled_model_of_digits_beats_the_slides(mnist):
+    report = wholepart.evaluate(
+        wholepart.load("gmioo-rgb3-mnist", DEVICE), wholepart.read("rgb3-mnist").subset(range(200))
+    )
+    assert (report["ami"] > 0.845, report["layer_mse"] < 2.66e-3, report["count"] > 0.78) == (True,) * 3
+
+
+def test_more_slots_count_more_objects(model):
+    assert (
+        wholepart.evaluate(model.adjust(slots=7, iterations=3), wholepart.read("rgb1-shapes:four").subset(range(100)))[
+            "count"
+        ]
+        > 0.85
+    )
+
+
+def test_a_wide_image_is_taken_as_it_is(model, shapes):
+    one = shapes[0]
+    wide = model.adjust(slots=8).infer(Views(one.image.repeat(1, 1, 2, 1)))
+    assert (wide.count, wide.render().image.shape) == (2 * model.infer(one).count, (1, 48, 96, 3))
+
+
+def test_invented_scenes_have_the_datas_counts_and_shapes(model):
+    scenes = model.sample(200, seed=0)
+    assert scenes.count.float().mean().item() == pytest.approx(2.5, abs=0.15)
+    rendering = scenes.render()
+    area = (rendering.amodal[:, 0] > 0.5).sum((2, 3))[scenes.present]
+    assert ((area > 110) & (area < 185)).float().mean() > 0.85
+    contrast = (rendering.appearance[:, 0, :, 0, 0] - rendering.background[:, :1, 0, 0]).abs().amax(2)[scenes.present]
+    assert (contrast > 0.5).float().mean() > 0.95
+
+
+def test_several_views_are_refused_by_name(model, clevr):
+    with pytest.raises(InputError, match="one image of a scene, not 10"):
+        model.infer(clevr[0])
+
+
+@pytest.mark.parametrize("name", ["gmioo", "air", "nem"])
+def test_the_paper_preset_learns(name, shapes, tmp_path):
+    """It fits a few small images far better than their backgrounds alone do."""
+    image = avg_pool2d(wholepart.read("rgb1-shapes")[:4].image[:, 0].movedim(-1, 1), 4).movedim(1, -1)[:, None]
+    small = {"batch": 4, "slots": 2, "lr": 5e-4, "sigma": 0.1} | (
+        {} if name == "air" else {"iterations": 1 + (name == "nem")}
+    )
+    wholepart.train(name, Views(image), tmp_path, preset="paper", steps=200, quiet=True, **small)
+    assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["error"] < 0.5 * image.square().mean()
+
+
+class TestCommands:
+    @pytest.fixture(autouse=True)
+    def _commands(self):
+        pytest.importorskip("tyro")
+
+    def test_infer_takes_a_photo_or_a_folder(self, command, shapes, tmp_path):
+        arrays = shapes.arrays(range(3))
+        for i, image in enumerate(arrays["image"][:, 0]):
+            Image.fromarray(image).resize((240, 240), Image.Resampling.NEAREST).save(
+                tmp_path / f"photo {i}.JPG", quality=90
+            )
+        assert command("infer", RUN, tmp_path, "--out", tmp_path / "all.h5")[0] == 0
+        found = read_h5(tmp_path / "all.h5")
+        assert (found["label"].shape, found["count"].tolist()) == ((3, 1, 240, 240), arrays["count"].tolist())
+        assert ((found["label"][:, :, 2::5, 2::5] > 0) == (arrays["label"] > 0)).mean() > 0.99
+        assert command("infer", RUN, tmp_path / "photo 1.JPG", "--out", tmp_path / "one.png")[0] == 0
+
+    def test_each_observed_view_is_taken_apart_on_its_own(self, command, shapes, tmp_path):
+        for scene in "ab":
+            (tmp_path / scene).mkdir()
+            for view in range(3):
+                Image.fromarray(shapes.arrays([view])["image"][0, 0]).save(tmp_path / scene / f"{view}.png")
+        assert command("infer", RUN, tmp_path, "--observe", "2,0", "--out", tmp_path / "out.h5")[0] == 0
+        found, true = read_h5(tmp_path / "out.h5"), shapes.arrays(range(3))
+        assert (found["valid"].tolist(), found["count"].tolist()) == ([[True, False, True]] * 2, [true["count"][2]] * 2)
+        np.testing.assert_allclose(found["image"][1, ::2], true["image"][::2, 0], atol=40)
+
+    def test_eval_prints_the_count_table(self, command, tmp_path):
+        command("data", "make", "rgb3-shapes:four", "--scenes", 20, "--out", tmp_path / "four.h5")
+        assert "truly 4" in command("eval", RUN, tmp_path / "four.h5")[1]
+        assert json.loads(command("eval", RUN, tmp_path / "four.h5", "--slots", 1, "--json")[1])["count_table"] == {
+            "4": {"1": 20}
+        }
+
+    def test_the_table_resumes(self, command, refused, tmp_path):
+        words = ["reproduce", "gmioo-table", "--out", tmp_path, "--steps", 2, "--scenes", 5, "--sets", "rgb1-shapes"]
+        assert command(*words, "--models", "gmioo")[0] == 0
+        before = (tmp_path / "gmioo-rgb1-shapes/scores.json").stat().st_mtime_ns
+        status, table, _ = command(*words, "--quiet")
+        assert (status, (tmp_path / "gmioo-rgb1-shapes/scores.json").stat().st_mtime_ns) == (0, before)
+        assert all(published in table for published in ("(98.3)", "(95.3)", "(81.8)"))
+        assert table.strip() == (tmp_path / "table.md").read_text().strip()
+        refused("choose from gray-shapes", *words[:-1], "clevr-mv")
