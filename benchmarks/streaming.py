@@ -44,6 +44,4 @@ if __name__ == "__main__":
             rows = [json.loads(line) for line in Path(folder, "run/metrics.jsonl").read_text().splitlines()]
             first, *_, last = (row for row in rows if row["stage"] == "scenes")
             pace = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
-            print(
-                f"{count:>6} scenes: under way after {rows[0]['seconds']:.0f} s, {pace:.1f} steps a second, {peak:.2f} GB"
-            )
+            print(f"{count:>6} scenes: began after {rows[0]['seconds']:.0f} s, {pace:.1f} steps/s, {peak:.2f} GB")

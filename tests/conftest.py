@@ -1,4 +1,5 @@
 import importlib.util
+import signal
 from pathlib import Path
 
 import h5py
@@ -38,6 +39,12 @@ def same_weights(a, b):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c():
+    """A shell's background jobs ignore it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -155,7 +155,7 @@ def test_any_dataset_of_views_with_any_number_of_views_trains(model, data, tmp_p
 
 
 def test_processes_get_different_scenes(data):
-    feed = Feed(wholepart.read(data))
+    feed = Feed(wholepart.read(data), 16)
     batches = [feed.batch(3, 4, np.random.default_rng(0), rank, 2) for rank in range(2)]
     assert len({round(float(scene.double().sum()), 2) for batch in batches for scene in batch.image}) == 6
 

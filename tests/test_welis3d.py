@@ -58,7 +58,7 @@ def test_positions_depths_and_order_are_in_the_users_world(scene, clevr):
             centre_depth[view] > centre_depth[view, k] + 0.3
         ].all()
     down = cameras.pose[0, 2, :3] @ torch.tensor([0.5 / 70, -31.5 / 70, -1])
-    assert rendering.depth[0, 63, 32] == pytest.approx(-cameras.pose[0, 2, 3] / down, rel=0.05)
+    assert rendering.depth[0, 63, 32].item() == pytest.approx((-cameras.pose[0, 2, 3] / down).item(), rel=0.05)
 
 
 def test_a_model_in_another_world_sees_the_same(model, scene, clevr):

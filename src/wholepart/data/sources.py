@@ -18,7 +18,8 @@ NAMED = ", ".join([*bundled.NAMES, *sprites.TEN])
 def read(data: Source, *, split: str = "test") -> SceneSet:
     """A named set (``clevr-mv:train``), or any file or folder that a reader knows, as a Dataset of `Views`.
 
-    `split` serves data that has splits and does not name one. A file wins over a set of the same name, and that over a folder.
+    `split` serves data that has splits and does not name one.
+    A file wins over a set of the same name, and that over a folder.
     """
     if isinstance(data, SceneSet):
         return data

@@ -28,8 +28,8 @@ def summary(scenes: SceneSet) -> list[str]:
         frame = Frame.of(torch.from_numpy(pose), torch.from_numpy(intrinsics), scenes.size)
         across = np.degrees(2 * np.arctan(scenes.size[1] / 2 / np.median(intrinsics[:, 0])))
         lines.append(
-            f"cameras: {across:.1f} degrees across; their axes come nearest at {_vector(frame.origin, frame.unit)}, about "
-            f"{frame.unit * frame.distance:.3g} units away; up is {_vector([row[2] for row in frame.axes], 1)}"
+            f"cameras: {across:.1f} degrees across; their axes come nearest at {_vector(frame.origin, frame.unit)}, "
+            f"about {frame.unit * frame.distance:.3g} units away; up is {_vector([row[2] for row in frame.axes], 1)}"
         )
     return [*lines, f"models that can learn from it: {', '.join([*models, 'gmioo'])}"]
 
@@ -85,8 +85,10 @@ def _meeting(pose: np.ndarray) -> tuple[float, float]:
     """Of the point nearest to all axes: the mean cosine, and mean sine, of its angle from a camera's forward."""
     eye, forward = pose[:, :3, 3], -pose[:, :3, 2] / np.linalg.norm(pose[:, :3, 2], axis=1, keepdims=True)
     across = np.eye(3) - forward[:, :, None] * forward[:, None]
-    if np.linalg.eigvalsh(across.mean(0))[0] < 0.01:  # nearly parallel axes meet nowhere in particular
-        return 0.0, 0.0
+    if (
+        np.linalg.eigvalsh(across.mean(0))[0] < 0.01
+    ):  # nearly parallel axes meet nowhere: only a close meeting is better
+        return 0.0, 0.3
     towards = np.linalg.solve(across.mean(0), (across @ eye[..., None]).mean(0))[:, 0] - eye
     cosine = (towards * forward).sum(1) / (np.linalg.norm(towards, axis=1) + 1e-4 * np.abs(eye).max() + 1e-30)
     return float(cosine.mean()), float(np.sqrt(1 - cosine.clip(-1, 1) ** 2).mean())

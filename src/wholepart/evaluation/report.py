@@ -35,13 +35,14 @@ class Report:
 
     @property
     def means(self) -> dict[str, float]:
-        return {name: float(weights @ values) for name, (values, weights) in self._columns().items()}
+        return {name: float(np.average(values, weights=weights)) for name, (values, weights) in self._columns().items()}
 
     @property
     def standard_errors(self) -> dict[str, float]:
         """Of the means, for the scores that at least two scenes have."""
+        means = self.means
         return {
-            name: float(np.linalg.norm(weights * (values - weights @ values)) / (1 - 1 / len(values)) ** 0.5)
+            name: float(np.linalg.norm(weights * (values - means[name])) / weights.sum() / (1 - 1 / len(values)) ** 0.5)
             for name, (values, weights) in self._columns().items()
             if len(values) > 1
         }
@@ -71,14 +72,13 @@ class Report:
         return f"Report({self.means})"
 
     def _columns(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Each score's values, and weights that sum to 1: equal ones, unless the scenes have a ``NAME_weight``."""
+        """Each score's values and weights: equal ones, unless the scenes have a ``NAME_weight``."""
         columns: dict[str, list[tuple[float, float]]] = {}
         for row in self.per_scene:
             for name, value in row.items():
                 if not name.endswith("_weight"):
                     columns.setdefault(name, []).append((value, row.get(f"{name}_weight", 1)))
-        tables = {name: np.array(pairs).T for name, pairs in columns.items()}
-        return {name: (values, weights / weights.sum()) for name, (values, weights) in tables.items()}
+        return {name: tuple(np.array(pairs, float).T) for name, pairs in columns.items()}
 
 
 def evaluate(model: Model, data: Source, *, observe: Iterable[int] | None = None) -> Report:

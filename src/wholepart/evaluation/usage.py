@@ -33,8 +33,9 @@ class Usage:
         return Usage((area > 0).sum(1).tolist(), slots, float(share.mean()), collapsed)
 
     def __str__(self) -> str:
+        mean = sum(self.counts) / len(self.counts)
         return (
-            f"slot usage in {len(self.counts)} training scenes: {sum(self.counts) / len(self.counts):.1f} of {self.slots} "
+            f"slot usage in {len(self.counts)} training scenes: {mean:.1f} of {self.slots} "
             f"slots show an object ({min(self.counts)} to {max(self.counts)}); "
             f"the largest holds {self.largest_share:.0%} of the object pixels"
         )

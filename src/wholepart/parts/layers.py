@@ -17,7 +17,7 @@ def constant(function: Callable[..., T]) -> Callable[..., T]:
 
 
 class Reduced:
-    """Runs modules in bfloat16 on a CPU that has instructions for it, where matrix products are then four times as fast.
+    """Runs modules in bfloat16 on a CPU that has instructions for it, where matrix products are four times as fast.
 
     Unlike a block of autocast for each call, it converts a module's weights once, however often that runs.
     """

@@ -102,7 +102,7 @@ class Page:
 
     def _on(self, control: Any, job: Callable[[], object]) -> Any:
         """Only the user's changes count, not the page's own."""
-        control.on_update(lambda event: event.client and self.work.put(job))
+        control.on_update(lambda event: self.work.put(job) if event.client else None)
         return control
 
     @staticmethod
@@ -151,7 +151,7 @@ class Page:
 
     def _choose(self, k: int | None) -> None:
         self.object.options = ["none", *(str(row + 1) for row in self.study.edits)]
-        self.object.value = "none" if k not in self.study.edits else str(k + 1)
+        self.object.value = "none" if k is None or k not in self.study.edits else str(k + 1)
         if k in self.study.edits:
             edit = self.study.edits[k]
             self.shift.value, self.turn.value, self.hidden.value = edit.shift, edit.degrees, edit.hidden

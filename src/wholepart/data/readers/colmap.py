@@ -45,7 +45,7 @@ def colmap_shots(folder: Folder, files: list[Path]) -> Shots:
     """In the natural order of the pictures' names: COLMAP's own is arbitrary."""
     binary = files[0].suffix.lower() == ".bin"
     with reading(files[0], "COLMAP's cameras"):
-        cameras = {number: _lens(*rest) for number, *rest in (_binary_cameras if binary else _text_cameras)(files[0])}
+        cameras = {camera[0]: _lens(*camera[1:]) for camera in (_binary_cameras if binary else _text_cameras)(files[0])}
     paths, rows, missing = [], [], []
     with reading(files[1], "COLMAP's images"):
         photos = sorted((_binary_photos if binary else _text_photos)(files[1]), key=lambda photo: natural(photo[2]))

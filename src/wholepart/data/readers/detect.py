@@ -82,8 +82,8 @@ def _pictures_or_scenes(folder: Folder) -> SceneSet:
         scenes, stray = [scene for scene in scenes if scene.has_cameras], stray + [Path(s.origin).name for s in plain]
     if not scenes and not folder.pictures:
         raise InputError(f"{path} has no pictures, scene folders, or data in a layout that wholepart knows")
-    if not kinds and not folder.pictures and (home := folder.folder("images")) and home.pictures:
-        return _pictures_or_scenes(home)  # its neighbours are masks and the like, not other scenes
+    if not kinds and not folder.pictures and (images := folder.folder("images")) and images.pictures:
+        return _pictures_or_scenes(images)  # its neighbours are masks and the like, not other scenes
     if kinds or sum(len(scene.paths) for scene in scenes) > len(folder.pictures):
         if stray:
             message = f"{len(stray)} folders in {path} are not scenes like the others, and were left out: {stray[0]}"

@@ -63,7 +63,7 @@ def _open_fields(root: Path, split: str) -> dict[str, Field]:
         return load_values(path, "RGB" if kind == "images" else None)
 
     height, width, _ = stored("images", 0, int(valid[0].argmax())).shape
-    shape, intrinsics = (*valid.shape, height, width), clevr_intrinsics(*valid.shape, height, width)
+    shape, intrinsics = (*valid.shape, height, width), clevr_intrinsics(len(valid), valid.shape[1], height, width)
     y, x = np.ogrid[0.5 - height / 2 : height / 2, 0.5 - width / 2 : width / 2]
     per_unit = (1 + (x * x + y * y) / intrinsics[0, 0, 0] ** 2) ** -0.5 / DEPTH_UNIT  # theirs is along the ray
 

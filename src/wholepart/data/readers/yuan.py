@@ -63,7 +63,7 @@ def _open_fields(path: Path, group: str) -> dict[str, Field]:
         objects = (*shape[:2], layers.shape[-4] - 1, *shape[2:])
         fields["amodal"] = Computed(objects, lambda i: stored("layers", i)[:, :-1, ..., -1])
         fields["count"] = Computed(
-            shape[:1], lambda i: np.uint8(stored("layers", i)[:, :-1, ..., -1].any((0, 2, 3)).sum())
+            shape[:1], lambda i: np.array(stored("layers", i)[:, :-1, ..., -1].any((0, 2, 3)).sum(), np.uint8)
         )
     if "layers" in arrays:
         fields["appearance"] = Computed((*objects, 3), lambda i: colours(stored("layers", i)[:, :-1, ..., :-1]))

@@ -30,7 +30,7 @@ class PaperNetworks(nn.Module):
         self.look, self.memory = encoder(6, size, layers, 512), nn.LSTMCell(512, 256)
         self.presence, self.pose = (mlp(256, 256, 256, n, activation=nn.ReLU) for n in (1, 8))
         self.read = nn.Sequential(encoder(6, (self.cells,) * 2, layers, 512), nn.Linear(512, 2 * latent))
-        quarter, modules = self.cells // 4, [nn.ReLU()]
+        quarter, modules = self.cells // 4, list[nn.Module]([nn.ReLU()])
         for channels, outputs in ((64, 32), (32, 3)):
             modules += [nn.Upsample(scale_factor=2), nn.Conv2d(channels, channels, 3, 1, 1), nn.ReLU()]
             modules += [nn.Conv2d(channels, outputs, 3, 1, 1), nn.ReLU()]
@@ -103,7 +103,7 @@ class FastNetworks(nn.Module):
 
 
 def _glimpse(left: Tensor) -> tuple[Tensor, Tensor]:
-    """Of a crop of what is left to explain: how much is left and how much of that has the middle's colour; that colour."""
+    """Of a crop of what is left to explain: its amount and its likeness to the middle's colour; and that colour."""
     amount, cells = left.abs().amax(1, keepdim=True), torch.linspace(-1, 1, left.shape[2], device=left.device)
     tint = strongest_colour(left, amount * (-3 * (cells[:, None].square() + cells.square())).exp())
     return torch.cat([amount, likeness(left, tint)], 1), tint[:, :, 0, 0]

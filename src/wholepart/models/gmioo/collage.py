@@ -17,9 +17,9 @@ from wholepart.models.gmioo.fast import FastPosterior
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.colours import distance, likeness
 
-LEAST = 0.6
+LEAST = 0.6  # relative to a usual object: a smaller patch may be a fragment of one
 CROWDING = 0.15  # the chance that a collage has one object more than the scene it copies
-PRESENCE = 20.0
+PRESENCE = 20.0  # the weight of a presence, in pixels of a shape
 
 
 @dataclass
@@ -33,7 +33,10 @@ class Collages:
     def of(
         image: Tensor, found: FastPosterior, count: int, contrast: Tensor, small: Tensor, trust: float
     ) -> "Collages | None":
-        """Each takes its background, colours and count from one scene, and its shapes and places from any."""
+        """Each takes its background, colours and count from one scene, and its shapes and places from any.
+
+        `small` is a usual object's longer side. `trust` in what the model `found` rises from 0 to 1 over training.
+        """
         stack, present, size = found.stack, found.logit > 0, image.shape[2:]
         cutouts = _lone_objects(image, found, contrast, small, trust)
         if len(cutouts) < 2:

@@ -15,7 +15,7 @@ class GMIOOConfig(LayeredConfig):
     """Which inference networks, decoders and optimiser to use: the published ones, or those that learn in minutes."""
     textured: bool = False
     """Give objects and the background a colour at each pixel, instead of one flat colour."""
-    iterations: int = bounded(1, 0, 64)
+    iterations: int = bounded(3, 0, 64)
     """Passes in which the objects are updated in turn, after the one that finds them."""
     sharpen: bool = True
     """Update each pixel of a shape from the image, after the last pass (fast networks, flat colours)."""

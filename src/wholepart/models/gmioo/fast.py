@@ -3,6 +3,7 @@ in turn, each from a window that shows what the others leave unexplained."""
 
 import math
 from dataclasses import dataclass
+from operator import itemgetter
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +11,13 @@ from torch import Tensor, nn
 from wholepart.models.gmioo.background import FlatBackground, TexturedBackground
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.posterior import Posterior
+from wholepart.models.gmioo.search import Search
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.colours import distance, likeness, strongest_colour
-from wholepart.parts.compositing import best_order
 from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import Reduced, mlp
 from wholepart.parts.windows import Window
+from wholepart.tensors import Bundle
 
 STATE, TEXTURE = 128, 13
 SCALE = 0.25  # a window's log scale for one unit of its latent
@@ -23,8 +25,8 @@ CLEAR = 9.0  # outside its window, a shape's logit is minus this
 NARROW = -8.0  # the log-variance of the background's posterior, which is fitted as a point
 
 
-@dataclass
-class Slot:
+@dataclass(repr=False, eq=False)
+class Slot(Bundle):
     """One object of each of B scenes."""
 
     latent: Tensor
@@ -34,7 +36,6 @@ class Slot:
     """(B, 1, P, P): opacity in its own frame."""
     shape_logit: Tensor
     """(B, H, W)."""
-    shape: Tensor
     colour: Tensor
     state: Tensor
     """(B, 2 STATE): the LSTM's."""
@@ -82,43 +83,32 @@ class FastNetworks(nn.Module):
         return [module for module in self.children() if module is not self.background]
 
     def forward(self, image: Tensor, slots: int, passes: int, *, draw: bool) -> list[FastPosterior]:
-        """The posterior after each pass if gradients are enabled, else after the last."""
-        size = image.shape[2], image.shape[3]
+        """With gradients enabled: the posterior after each pass. Else only after the last, and a slot is updated only
+        in the scenes where that could change something."""
+        size, learning = (image.shape[2], image.shape[3]), torch.is_grad_enabled()
         with torch.no_grad():
             background_latent = self.background.infer(image)
             background = self.background(background_latent, size)
-            front = image - background
-            blurs = self._blur(size[0]), self._blur(size[1])
         background_kl = Gaussian(background_latent, torch.full_like(background_latent, NARROW)).kl()
-        # For each object: how far the image is from that object alone on the background; and its opacity.
-        plain, nothing = distance(front), image.new_zeros(()).expand(len(image), *size)
-        misses, covers = [plain] * slots, [nothing] * slots
-        seen = torch.cat([front, plain[:, None], nothing[:, None]], 1)
-        unexplained, covered = seen[:, 3], seen[:, 4]
-        found: list[Slot] = []
-        posteriors, run = [], Reduced()
+        search, run = Search(image, background, slots, self.extent, self.contrast), Reduced()
+        found, posteriors = [self._blank(image) for _ in range(slots)], []
         for turn in range(1 + passes):
-            tried = torch.ones_like(plain[:, :1, :1])
-            for k in range(slots):
-                for i, j in enumerate(j for j in range(len(found)) if j != k):
-                    torch.minimum(unexplained if i else plain, misses[j], out=unexplained)
-                    torch.maximum(covered if i else nothing, covers[j], out=covered)
-                heat = blurs[0] @ (unexplained.clamp(max=self.contrast).square_() @ blurs[1].T) * tried
-                slot = self._update(
-                    seen, background, self._start(heat, size), found[k] if turn else None, run, draw=draw
-                )
-                found[k : k + 1] = [slot]
-                with torch.no_grad():
-                    exists = (slot.logit > 0)[:, None, None]
-                    covers[k] = slot.shape * exists.float()
-                    misses[k] = torch.addcmul(front, covers[k][:, None], background - slot.colour).abs_().amax(1)
-                    tried = torch.where(exists, tried, tried * self._away(slot.latent[:, :2], heat.shape[1:], size))
-            if torch.is_grad_enabled() or turn == passes:
-                fields = ("latent", "kl", "logit", "shape", "colour")
+            search.begin_pass()
+            for k, old in enumerate(found):
+                rows, seen, start = search.look(k, everywhere=learning)
+                if not len(rows):
+                    continue
+                if learning:
+                    found[k] = new = self._update(seen, background, start, old, run, draw=draw)
+                else:
+                    new = self._update(seen, background[rows], start, old.map(itemgetter(rows)), run, draw=draw)
+                    for name, values in vars(new).items():
+                        getattr(old, name).index_copy_(0, rows, values)
+                search.note(k, rows, new.logit > 0, new.shape_logit, new.colour, self.window(new.latent, size).centre)
+            if learning or turn == passes:
+                fields = ("latent", "kl", "logit", "shape_logit", "colour")
                 latent, kl, logit, shape, colour = (torch.stack([vars(s)[name] for s in found], 1) for name in fields)
-                with torch.no_grad():
-                    depth = best_order(torch.stack(covers, 1).flatten(2), torch.stack(misses, 1).flatten(2).square())
-                stack = Stack(shape, colour, background, depth)
+                stack = Stack(shape.sigmoid_(), colour, background, search.order())
                 posteriors.append(
                     FastPosterior(latent, background_latent, kl, background_kl, logit, None, stack, list(found))
                 )
@@ -148,26 +138,26 @@ class FastNetworks(nn.Module):
             colour = colour + coarse.paste(self.contrast * texture, size)
         return patch, window.paste(patch + CLEAR, size)[:, 0] - CLEAR, colour
 
-    def _update(
-        self, seen: Tensor, background: Tensor, start: Tensor, old: Slot | None, run: Reduced, *, draw: bool
-    ) -> Slot:
-        """An object that exists is looked at where it is; any other starts afresh."""
-        size = seen.shape[2], seen.shape[3]
-        pose, own, state = (
-            start,
-            seen.new_zeros(len(seen), 1, self.side, self.side),
-            seen.new_zeros(len(seen), 2 * STATE),
-        )
-        where = self.middle
-        if old is not None:
-            exists = old.logit.detach()[:, None] > 0
-            pose, state = torch.where(exists, old.latent[:, :4].detach(), start), old.state * exists
-            own = old.patch.detach() * exists[..., None, None]
-            where = where * (own + 0.02)
+    def _blank(self, image: Tensor) -> Slot:
+        """An absent object."""
+        size = image.shape[2:]
+        colour = (3, *size) if self.textured else (3, 1, 1)
+        shapes = (sum(self.groups),), (), (), (1, self.side, self.side), size, colour, (2 * STATE,)
+        blank = Slot(*(image.new_zeros(len(image), *shape) for shape in shapes))
+        blank.logit.fill_(-CLEAR)
+        blank.shape_logit.fill_(-CLEAR)
+        return blank
+
+    def _update(self, seen: Tensor, background: Tensor, start: Tensor, old: Slot, run: Reduced, *, draw: bool) -> Slot:
+        """An object that exists is looked at where it is; any other in a usual window around the pixel `start`."""
+        size, exists = (seen.shape[2], seen.shape[3]), old.logit.detach()[:, None] > 0
+        start = nn.functional.pad((2 * start - seen.new_tensor([size[1] - 1, size[0] - 1])) / max(size), (0, 2))
+        pose, state = torch.where(exists, old.latent[:, :4].detach(), start), old.state * exists
+        own = old.patch.detach() * exists[..., None, None]
         with torch.no_grad():
             window = self.window(pose, size)
             front, unexplained, covered = window.crop(seen).split([3, 1, 1], 1)
-            tint = strongest_colour(front, unexplained * where)
+            tint = strongest_colour(front, unexplained * self.middle * (own + 0.02))
             strength = tint.abs().amax(1, keepdim=True).maximum(0.5 * self.contrast)
             maps = [(distance(front)[:, None] / strength).clamp_(max=1), likeness(front, tint)]
             maps += [(unexplained / strength).clamp_(max=1), covered, own]
@@ -189,32 +179,5 @@ class FastNetworks(nn.Module):
         posterior = Gaussian(torch.cat([shift, scale, shape, 2 * colour - 1, texture], 1), log_variance + floor)
         latent = posterior.sample() if draw else posterior.mean
         patch, shape_logit, colour = self._decode(latent, size, run)
-        state = torch.cat([hidden, cell], 1)
-        return Slot(
-            latent,
-            posterior.kl(),
-            0.5 + 3 * logit[:, 0],
-            patch.sigmoid(),
-            shape_logit,
-            shape_logit.sigmoid(),
-            colour,
-            state,
-        )
-
-    def _blur(self, pixels: int) -> Tensor:
-        """(N, pixels): sums around every third pixel, over about half an object."""
-        at = torch.arange(pixels, device=self.cells.device)
-        return (-((at[1::3, None] - at) * (4.5 / self.extent)).square().clamp(max=20)).exp()
-
-    def _start(self, heat: Tensor, size: tuple[int, int]) -> Tensor:
-        """The pose (B, 4) of a usual window on the hottest place."""
-        place = heat.flatten(1).argmax(1)
-        centre = 3 * torch.stack([place % heat.shape[2], place // heat.shape[2]], 1) + 1
-        return nn.functional.pad((2 * centre - heat.new_tensor([size[1] - 1, size[0] - 1])) / max(size), (0, 2))
-
-    def _away(self, shift: Tensor, grid: torch.Size, size: tuple[int, int]) -> Tensor:
-        """Lowers the heat (B, h, w) where an object was looked for in vain."""
-        centre = self.window(nn.functional.pad(shift, (0, 2)), size).centre
-        at = 3 * torch.arange(max(grid), device=shift.device) + 1
-        x, y = (-((at - centre[..., None]) * (3 / self.extent)).square().clamp(max=20)).exp().unbind(1)
-        return 1 - 0.9 * y[:, : grid[0], None] * x[:, None, : grid[1]]
+        state, logit = torch.cat([hidden, cell], 1), 0.5 + 3 * logit[:, 0]
+        return Slot(latent, posterior.kl(), logit, patch.sigmoid(), shape_logit, colour, state)

@@ -1,6 +1,7 @@
 """The published networks: LSTMs that imitate coordinate ascent, on the background and then on each object."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ State = tuple[Tensor, Tensor]
 
 def dense(*sizes: int, last: bool = False) -> nn.Sequential:
     """Hidden layers of Linear, LayerNorm and ReLU. With `last`, the final one is linear."""
-    layers = [m for a, b in zip(sizes, sizes[1:], strict=False) for m in (nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU())]
+    layers = [m for a, b in pairwise(sizes) for m in (nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU())]
     return nn.Sequential(*(layers[:-2] if last else layers))
 
 
@@ -42,14 +43,27 @@ def colour_decoder(latent: int, size: tuple[int, int] | None) -> nn.Sequential:
     return nn.Sequential(dense(latent, 16, 16, 3, last=True), nn.Unflatten(1, (3, 1, 1)))
 
 
+class FirstStep(nn.Module):
+    """An LSTM that only ever steps from the zero state, without the weights that this leaves unused."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gates = nn.Linear(WIDTH, 3 * WIDTH)
+
+    def forward(self, features: Tensor, state: None = None) -> State:
+        take, content, give = self.gates(features).chunk(3, 1)
+        cell = take.sigmoid() * content.tanh()
+        return give.sigmoid() * cell.tanh(), cell
+
+
 class Reader(nn.Module):
     """An encoder of several images, and a step of an LSTM."""
 
-    def __init__(self, images: int, size: tuple[int, int]) -> None:
+    def __init__(self, images: int, size: tuple[int, int], *, once: bool = False) -> None:
         super().__init__()
         layers = [convolution(3 * images, 8), convolution(8, 8, 2), convolution(8, 16), convolution(16, 16, 2)]
         self.encoder = nn.Sequential(*layers, nn.Flatten(), dense(16 * -(-size[0] // 4) * -(-size[1] // 4), WIDTH))
-        self.cell = nn.LSTMCell(WIDTH, WIDTH)
+        self.cell = FirstStep() if once else nn.LSTMCell(WIDTH, WIDTH)
 
     def forward(self, images: list[Tensor], state: State | None = None) -> State:
         return self.cell(self.encoder(2 * torch.cat(images, 1) - 1), state)
@@ -74,9 +88,10 @@ class PaperNetworks(nn.Module):
         super().__init__()
         latent, self.side, self.size, patch = config.latent, config.patch, size, (config.patch, config.patch)
         self.groups, self.background_size = [2, 2 + latent, latent], latent
-        self.find_background, self.find_where, self.find_what = Reader(1, size), Reader(2, size), Reader(2, patch)
+        self.find_background, self.find_where = Reader(1, size, once=True), Reader(2, size)
+        self.find_what = Reader(2, patch, once=True)
         self.update_background, self.update_where, self.update_what = Reader(3, size), Reader(4, size), Reader(4, patch)
-        self.hand_over, self.first_where = dense(WIDTH, WIDTH, WIDTH), nn.LSTMCell(WIDTH, WIDTH)
+        self.hand_over, self.first_where = dense(WIDTH, WIDTH, WIDTH), FirstStep()
         self.background_head = dense(WIDTH, WIDTH, 2 * latent, last=True)
         self.pose_head = dense(WIDTH, WIDTH, WIDTH, 8, last=True)
         self.presence_head = dense(2 * WIDTH, 128, 64, 3, last=True)

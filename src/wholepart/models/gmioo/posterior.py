@@ -19,7 +19,7 @@ class Posterior:
     logit: Tensor
     """(B, K): of presence."""
     tau: Tensor | None
-    """(B, K, 2): the sticks' Beta posteriors. None leaves them to their conjugate update, the likeliest object first."""
+    """(B, K, 2): the sticks' Beta posteriors. None takes their conjugate update, the likeliest object first."""
     stack: Stack
 
     def presence_kl(self, alpha: float) -> Tensor:
