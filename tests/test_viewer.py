@@ -83,7 +83,7 @@ def test_objects_are_picked_edited_and_downloaded(browser, clevr):
     with viewing(browser, "welis3d-clevr-mv", clevr) as (page, tab):
         tab.get_by_text("6 objects, inferred").wait_for()
         until(lambda: (np.ptp(canvas(tab), axis=2) > 60).sum() > 500)
-        blue = np.argwhere((picture := canvas(tab))[..., 2] > 2 * picture[..., 0] + 30)
+        blue = np.argwhere((picture := canvas(tab))[..., 2] > 1.3 * picture[..., 0] + 20)
         row, column = np.median(blue, 0)
         tab.mouse.click(column, row + 300)
         until(lambda: page.chosen is not None)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 from wholepart.errors import InputError
 from wholepart.files import replacing
@@ -19,6 +20,7 @@ from wholepart.scene import Scene
 
 INDEX = "scene.json"
 VOXELS = 32  # along the longest side of an object's box
+SIDES = 32  # from which a mesh is carved
 SH_0 = 0.5 / math.sqrt(math.pi)
 MAX_OPACITY = 0.99
 PLY_FIELDS = "x y z nx ny nz f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3"
@@ -52,6 +54,22 @@ class Gaussians:
         """Of each Gaussian at points (P, 3): (N, P)."""
         white = (points - self.mean[:, None]) @ torch.linalg.cholesky(self.covariance.inverse())
         return self.gain[:, None] - 0.5 * white.square().sum(-1)
+
+    def hull(self, points: Tensor, cells: int) -> Tensor:
+        """At points (P, 3), the least log density that the object has in any of many parallel projections."""
+        centre, radius = points.mean(0), (points - points.mean(0)).norm(dim=1).max()
+        height = (torch.arange(SIDES, dtype=torch.float64) + 0.5) / SIDES
+        turn, ring = height * SIDES * math.pi * (3 - math.sqrt(5)), (1 - height**2).sqrt()  # a Fibonacci spiral
+        right = torch.stack([-turn.sin(), turn.cos(), 0 * turn], 1)
+        planes = torch.stack([right, torch.stack([-height * turn.cos(), -height * turn.sin(), ring], 1)], 2) / radius
+        whiten = torch.linalg.cholesky((planes.mT[:, None] @ self.covariance @ planes[:, None]).inverse()).float()
+        mean, line = ((self.mean - centre) @ planes).float(), torch.linspace(-1, 1, 2 * cells)
+        x, y = (line - mean[..., None]).unbind(2)
+        first = (x * whiten[..., 0, 0, None])[:, :, None] + (y * whiten[..., 1, 0, None])[..., None]
+        rest = self.gain.float()[:, None] - 0.5 * (y * whiten[..., 1, 1, None]).square()
+        pictures = first.square_().mul_(-0.5).add_(rest[..., None]).clamp_(min=-20).exp_().sum(1, keepdim=True).log()
+        at = (points - centre).float() @ planes.float()
+        return grid_sample(pictures, at[:, None], padding_mode="border", align_corners=True).amin(0).flatten()
 
 
 def export(scene: Scene, out: str | PathLike[str], *, force: bool = False) -> None:
@@ -118,17 +136,18 @@ def splat_file(gaussians: Gaussians) -> bytes:
 
 
 def surface(gaussians: Gaussians, box: Tensor, voxels: int) -> tuple[Tensor, np.ndarray, Tensor]:
-    """A closed mesh where the density makes the object half opaque: its vertices, faces and vertex colours in sRGB."""
-    from scipy.ndimage import binary_fill_holes
+    """A closed mesh of what looks half opaque from every side: its vertices, faces and vertex colours in sRGB.
+
+    The density's own level surface would be a shell, open wherever no training camera could look in.
+    """
     from skimage.measure import marching_cubes
 
     step = float((box[1] - box[0]).max()) / voxels
     axes = [
         torch.arange(float(low) - 3 * step, float(high) + 4 * step, step, dtype=torch.float64) for low, high in box.T
     ]
-    density = gaussians.log_density(torch.cartesian_prod(*axes)).logsumexp(0).view([len(axis) for axis in axes]).numpy()
+    density = gaussians.hull(torch.cartesian_prod(*axes), voxels).view([len(axis) for axis in axes]).numpy()
     level = min(SURFACE, density.max() - 1)  # a faint object still gets a surface
-    density[binary_fill_holes(density > level) & (density <= level)] = level + 1
     vertices, faces, _, _ = marching_cubes(
         np.pad(density, 1, constant_values=level - 10), level, gradient_direction="ascent"
     )

@@ -10,16 +10,15 @@ from wholepart.training.weights import WEIGHTS, best_device, load
 
 class Follower:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.stamp = self._stamp()
+        self.folder, self.stamps = folder, dict[str, tuple[int, int]]()
+        self.changed(WEIGHTS)
         self.model: Model = load(folder, best_device())
 
     def refresh(self) -> bool:
         """Loads the weights if they have changed, and says whether they had."""
-        if (stamp := self._stamp()) in (None, self.stamp):
-            return False
-        self.model, self.stamp = load(self.folder, best_device()), stamp
-        return True
+        if changed := self.changed(WEIGHTS):
+            self.model = load(self.folder, best_device())
+        return changed
 
     def progress(self) -> str:
         record = Record.read(self.folder)
@@ -31,6 +30,9 @@ class Follower:
         )
         return f"{latest}showing the checkpoint of step {record.steps}"
 
-    def _stamp(self) -> tuple[int, int] | None:
-        path = self.folder / WEIGHTS
-        return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+    def changed(self, name: str) -> bool:
+        """Whether a file of the run was written since this was last asked."""
+        if not (path := self.folder / name).exists():
+            return False
+        before, self.stamps[name] = self.stamps.get(name), (path.stat().st_ino, path.stat().st_mtime_ns)
+        return before != self.stamps[name]

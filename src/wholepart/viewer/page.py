@@ -47,10 +47,9 @@ class Page:
         polled = 0.0
         while not stop.is_set():
             if time.monotonic() - polled > POLL_SECONDS:
-                polled, self.progress.content = (
-                    time.monotonic(),
-                    _text(self._attempt(self._follow) or self.progress_line),
-                )
+                polled = time.monotonic()
+                if problem := self._attempt(self._follow):
+                    self.progress.content = _text(problem)
             try:
                 jobs = [self.work.get(timeout=POLL_SECONDS / 4)]
             except Empty:
@@ -76,8 +75,9 @@ class Page:
                 gui.add_number("Scene", 0, min=0, max=last, step=1, visible=bool(data)), self._use_data
             )
             self.observed = self._on(gui.add_text("Observed views", usual, visible=views > 1), self._use_data)
-            self.upload = gui.add_upload_button("Upload an image", mime_type="image/*", visible=model.single_view)
-            self.upload.on_upload(lambda _: self.work.put(self._use_upload))
+            if model.single_view:
+                self.upload = gui.add_upload_button("Upload an image", mime_type="image/*")
+                self.upload.on_upload(lambda _: self.work.put(self._use_upload))
             self.seen = gui.add_image(np.zeros((1, 1, 3), np.uint8), label="Observed")
         with gui.add_folder("Objects"):
             self.layers = gui.add_image(np.zeros((1, 1, 3), np.uint8), label="Front to back", visible=model.single_view)
@@ -97,7 +97,7 @@ class Page:
                 gui.add_slider("Towards the next", 0.0, 1.0, 0.02, 0.0, visible=slides), self._use_invented
             )
         with gui.add_folder("Training"):
-            self.progress, self.progress_line = gui.add_html(""), ""
+            self.progress = gui.add_html("")
             self.curves = gui.add_image(np.zeros((1, 1, 3), np.uint8), visible=False)
 
     def _on(self, control: Any, job: Callable[[], object]) -> Any:
@@ -179,12 +179,11 @@ class Page:
 
     def _follow(self) -> None:
         """An edited scene is left as it is, so that a new checkpoint loses none of the user's work."""
-        changed = self.run.refresh()
-        if changed and self.study.scene is self.study.base:
+        if self.run.refresh() and self.study.scene is self.study.base:
             self.work.put(self._reload)
-        if (line := self.run.progress()) != self.progress_line and (self.run.folder / CURVES).is_file():
+        if self.run.changed(CURVES):
             self.curves.image, self.curves.visible = np.asarray(load(self.run.folder / CURVES)), True
-        self.progress_line = line
+        self.progress.content = _text(self.run.progress())
 
     def _draw(self) -> None:
         model, study, mode, side = self.study.model, self.study, self.mode.value, int(self.side.value)

@@ -22,5 +22,6 @@ def start_server(port: int) -> ViserServer:
     serve = partial(websockets.asyncio.server.serve, origins=[OWN_PAGES, None])
     with patch.object(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
         server = ViserServer(HOST, port, "wholepart", verbose=False)
-    server.gui.configure_theme(control_layout="fixed", control_width="large", show_logo=False, show_share_button=False)
+    server.gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
+    server.gui.main_panel.dock_right()
     return server

@@ -41,7 +41,10 @@ class Stage:
         self.start = (
             np.array([2.3, 0, 1]) if first.pose is None or not model.rig.frame else self._point(first.pose[0, :3, 3])
         )
-        server.initial_camera.position, server.initial_camera.look_at = self.start, (0, 0, 0)
+        eye = self.start
+        if model.name == "welis3d":  # above and beside that camera, whose picture would hide the scene
+            eye = Rotation.from_euler("z", 0.5).apply(1.2 * eye) + np.array([0, 0, 0.5 * self.frame.distance])
+        server.initial_camera.position, server.initial_camera.look_at = eye, (0, 0, 0)
         server.initial_camera.fov = 2 * math.atan(1 / self.frame.distance)
 
         @self.handle.on_update
