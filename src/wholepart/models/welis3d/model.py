@@ -11,7 +11,7 @@ from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.models.base import Model, Stage
 from wholepart.models.frame import NO_CAMERAS, Frame
 from wholepart.models.rig import Rig
-from wholepart.models.welis3d.background import CODE_SIZE, Background
+from wholepart.models.welis3d.background import CODE_SIZE, Background, fit_scene
 from wholepart.models.welis3d.config import WeLIS3DConfig
 from wholepart.models.welis3d.encoder import LightFinder, Observation, PartEncoder
 from wholepart.models.welis3d.grouping import Grouping
@@ -23,15 +23,17 @@ from wholepart.models.welis3d.scene import Scene3D
 from wholepart.models.welis3d.shapes import POSITION, Parts, ShapeDecoder
 from wholepart.parts.flow import PlanarFlow, draw_through
 from wholepart.parts.gaussian import Gaussian, product_of_experts
-from wholepart.parts.layers import fit_inside, mean_over_views, resize
+from wholepart.parts.layers import fit_inside, mean_over_views, read_maps, resize
 from wholepart.parts.map_encoder import MapEncoder, PeakReader
 from wholepart.parts.mixture import log_normaliser
-from wholepart.parts.pixels import Pixels, all_pixels, pixel_chances, some_pixels
+from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
 from wholepart.parts.places import CELL, Places, extent
 from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
 
 OUTLIER = 0.15
+REFIT = 20  # pixels along an image's side, on which the background is fitted again
+STEADY = 3  # inference scores this many times the pixels of training, for a steadier gradient
 THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
 
 
@@ -99,9 +101,8 @@ class WeLIS3D(Model):
         if random is None:
             pixels = all_pixels(both)
         else:
-            pixels = some_pixels(
-                both, pixel_chances(seen.stands_out[:, :, 0] > 0.3, 1, 0.04), self.config.pixels, random=random
-            )
+            chances = pixel_chances(seen.stands_out[:, :, 0] > 0.3, 1, 0.04)
+            pixels = some_pixels(both, chances, self.config.pixels * (1 if random else STEADY), random=random)
         assert pixels.colour is not None
         pixels.colour, background = pixels.colour.chunk(2, 2)
         return Canvas.of(seen.camera, pixels.at * extent(seen.image.shape[-2:], self.device), background), pixels
@@ -165,21 +166,30 @@ class WeLIS3D(Model):
         return Estimate(slopes[0], slopes[3], slopes[1], slopes[2]), cost
 
     def _infer(self, views: Views, *, draw: bool) -> Scene3D:
-        seen, code = self.observe(views)
+        seen, _ = self.observe(views)
         self.frame.check_in_view(seen.camera, seen.valid)
         posterior = self.posterior(seen, draw=draw)
         last, presence = posterior.last, posterior.last.logit.sigmoid()
         if draw:
             last.latent, presence = Gaussian(last.latent, posterior.log_variance).sample(), presence.bernoulli()
-        scene = self._scene(
-            last.latent, last.detail, presence, torch.cat([code, last.light], 1), posterior.whole, views.cameras
-        )
+        parts = self.parts(last.latent, (presence > 0.5).float(), last.detail)
+        setting = torch.cat([self._background_behind(parts, last.light, seen), last.light], 1)
+        scene = self._scene(last.latent, parts, presence, setting, posterior.whole, views.cameras)
         if not draw and scene.full.any():
             message = (
                 f"all {self.config.slots} slots are in use in a scene, so objects may be missing; infer with more slots"
             )
             warnings.warn(message, SlotsFullWarning, stacklevel=3)
         return scene
+
+    def _background_behind(self, parts: Parts, light: Tensor, seen: Observation) -> Tensor:
+        """The background's code, fitted again now that the parts and their shadows can be taken out of the images."""
+        size = seen.image.shape[-2], seen.image.shape[-1]
+        at = lattice(fit_inside(size, REFIT), self.device).at
+        image, background = read_maps(seen.image, at), read_maps(seen.background, at)
+        drawing = self.renderer(parts, light, Canvas.of(seen.camera, at * extent(size, self.device), background))
+        clear = ((drawing.rest[:, :, 0] > 0.98) & seen.valid[..., None]).flatten(1)[:, None]
+        return fit_scene(self.background(seen.camera, size).values(at), image - drawing.image + background, clear)
 
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
         """Scenes drawn from the Structured Prior given global latents (S, G), which say where objects are likely."""
@@ -201,7 +211,7 @@ class WeLIS3D(Model):
         bottom = self.parts(latent, presence).bottom
         latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.places.radius
         cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
-        return self._scene(latent, latent.new_zeros(()), presence, setting, whole, cameras)
+        return self._scene(latent, self.parts(latent, presence), presence, setting, whole, cameras)
 
     def _elbo(self, views: Views) -> Tensor:
         """Of the generative model, whose parts are what their codes say: refinement's detail is left out."""
@@ -229,10 +239,9 @@ class WeLIS3D(Model):
         return Gaussian(mean, torch.full_like(mean, -9.0))
 
     def _scene(
-        self, latent: Tensor, detail: Tensor, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
+        self, latent: Tensor, parts: Parts, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
     ) -> Scene3D:
         """Joins the parts into objects, and numbers those that exist first."""
-        parts = self.parts(latent, (presence > 0.5).float(), detail)
         leader = self.grouping(parts)
         leads = leader == torch.arange(leader.shape[1], device=self.device)
         presence = torch.zeros_like(presence).scatter_reduce(1, leader, presence, "amax")
