@@ -119,7 +119,9 @@ class AIR(LayeredModel):
         error, chance = steps.error(image), steps.logit.detach().sigmoid().cumprod(1)
         drift = (steps.background.flatten(1) - image.flatten(2).median(2).values).square().sum(1) * image[0, 0].numel()
         kl = config.beta * ((steps.kl * (chance + 0.05 if fast else 1)).sum(1) + steps.background_kl)
-        priors = kl + count_kl(steps.logit, config.more) + 0.01 * fast * steps.logit.square().sum(1)
+        priors = (
+            kl + config.presence_beta * count_kl(steps.logit, config.more) + 0.01 * fast * steps.logit.square().sum(1)
+        )
         loss = (error + drift * (not fast)) / (2 * config.sigma**2) + ramp * priors
         return Terms(loss.mean(), None, error.mean() / image[0].numel(), {"objects": chance.sum(1).mean()})
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from wholepart.models.base import Stage, Terms
-from wholepart.models.layered.model import Found, LayeredModel
+from wholepart.models.layered.model import Found, LayeredModel, trained_size
 from wholepart.models.layered.scene import Stack
 from wholepart.models.nem.config import NEMConfig
-from wholepart.models.nem.networks import Component
+from wholepart.models.nem.networks import FastComponent, PaperComponent
 from wholepart.models.rig import Rig
 from wholepart.parts.layers import resize
 from wholepart.parts.mixture import log_normaliser
@@ -24,11 +24,10 @@ class NEM(LayeredModel):
     config: NEMConfig
 
     def __init__(self, config: NEMConfig, rig: Rig) -> None:
-        super().__init__(config, rig, [config.latent], 3)
-        self.fast = config.networks == "fast"
-        channels, width = ([8, 16, 32], 128) if self.fast else ([32, 64, 128], 512)
-        self.component = Component(config.latent, self.size, channels, width, shuffle=self.fast)
-        self.component.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        fast = config.networks == "fast"
+        component = (FastComponent if fast else PaperComponent)(config.latent, trained_size(config, rig))
+        super().__init__(config, rig, [component.state_size], 3)
+        self.fast, self.component = fast, component
 
     def stages(self) -> list[Stage]:
         return [self.object_stage([self.component], self._objective, recipe="fast" if self.fast else "plain")]
@@ -46,7 +45,10 @@ class NEM(LayeredModel):
 
     def decode(self, latent: Tensor, background_latent: Tensor) -> Stack:
         background = background_latent[..., None, None]
-        return Stack.of_pictures(background[:, None] + self.component.decode(latent), background)
+        return Stack.of_pictures(background[:, None] + self._means(latent), background)
+
+    def _means(self, state: Tensor) -> Tensor:
+        return self.component.decode(state.flatten(0, 1)).unflatten(0, state.shape[:2])
 
     def _steps(
         self, front: Tensor, *, draw: bool, noisy: Tensor | None = None
@@ -61,13 +63,15 @@ class NEM(LayeredModel):
         )
         start = resize(start.to(front.device), self.size)
         share = (4 * start).softmax(1) if self.fast else start.abs() / start.abs().sum(1, keepdim=True)
-        state, mean = front.new_zeros(len(front), config.slots, config.latent), front.new_zeros(())
+        seen = (front if noisy is None else noisy)[:, None].repeat(1, config.slots, 1, 1, 1)
+        state, mean = front.new_zeros(*seen.shape[:2], self.component.state_size), torch.zeros_like(seen)
         for _ in range(config.iterations):
-            state = self.component(share[:, :, None] * ((front if noisy is None else noisy)[:, None] - mean), state)
-            mean = self.component.decode(state)
+            inputs = seen, share.expand(len(front), -1, -1, -1)[:, :, None], mean, state
+            state = self.component(*(part.flatten(0, 1) for part in inputs)).view_as(state)
+            mean = self._means(state)
             error = (front[:, None] - mean).square().sum(2)
             yield state, mean, error
-            share, mean = self._share(error), mean.detach() if self.fast else mean
+            share = self._share(error)
 
     def _share(self, error: Tensor) -> Tensor:
         return (error.detach() / (-2 * self.config.sigma**2)).softmax(1)
