@@ -17,14 +17,14 @@ class AIRConfig(LayeredConfig):
     """Size of a patch's latent."""
     more: float = bounded(1e-4, 1e-12, 0.999)
     """The prior probability of one more object."""
-    presence_beta: float = bounded(8.0, 0, 100)
+    presence_beta: float = bounded(12.0, 0, 100)
     """Weight of the count's KL."""
     beta: float = bounded(0.5, 0, 100)
     """Weight of the Gaussian latents' KL."""
 
 
 PRESETS = {
-    "fast": AIRConfig(batch=32),
+    "fast": AIRConfig(batch=16),
     "paper": AIRConfig(
         networks="paper", batch=128, lr=5e-4, default_steps=200_000, latent=64, more=0.99, presence_beta=1.0, beta=1.0
     ),

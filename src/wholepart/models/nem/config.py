@@ -13,11 +13,11 @@ class NEMConfig(LayeredConfig):
 
     networks: Literal["fast", "paper"] = "fast"
     """Which networks and optimiser to use: RNN-EM's convolutional ones, or those that learn in minutes."""
-    iterations: int = bounded(5, 1, 64)
+    iterations: int = bounded(6, 1, 64)
     """Steps of expectation maximisation."""
-    latent: int = bounded(64, 4, 2048)
+    latent: int = bounded(8, 4, 2048)
     """Size of a component's recurrent state."""
-    pull: float = bounded(0.3, 0, 100)
+    pull: float = bounded(1.5, 0, 100)
     """Weight of the pull to the background where a component is not responsible."""
     noise: float = bounded(0.0, 0, 1)
     """The share of input values that training replaces by uniform noise."""
@@ -26,7 +26,7 @@ class NEMConfig(LayeredConfig):
 
 
 PRESETS = {
-    "fast": NEMConfig(sigma=0.25),
+    "fast": NEMConfig(batch=16, sigma=0.25),
     "paper": NEMConfig(
         networks="paper",
         batch=64,
