@@ -32,7 +32,7 @@ class Reduced:
         if module not in self.weights:
             self.weights[module] = {name: weight.bfloat16() for name, weight in module.named_parameters()}
         return torch.func.functional_call(
-            module, self.weights[module], values.to(torch.bfloat16, memory_format=layout), tie_weights=False
+            module, self.weights[module], values.bfloat16().to(memory_format=layout), tie_weights=False
         )
 
 

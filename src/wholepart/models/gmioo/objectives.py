@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 RAMP = 300  # steps over which the priors come into force. The passes start after it
 CENTRING = 100.0
 BESIDE_COLLAGES = 0.2  # the weight of the bound, in a step that has collages
+TEXTURED = 0.5  # scales sigma: a texture is fainter than its object
 REVISIT = 8  # steps
 WINDOW = 1.35  # a usual window, relative to the longer side of a usual object
 
@@ -61,7 +62,7 @@ def fast_objective(model: "GMIOO", networks: FastNetworks, image: Tensor, step: 
     """
     config, ramp = model.config, min(1.0, step / RAMP)
     passes, pasting = min(config.iterations, 1) * (ramp == 1), config.collages > 0 and not config.textured
-    losses = []
+    losses, sigma = [], config.sigma * networks.contrast * (TEXTURED if config.textured else 1)
     for found in networks(image, config.slots, 0 if pasting and step % REVISIT else passes, draw=True):
         presence = ((found.logit + torch.rand_like(found.logit).logit(1e-4)) / (1 - 0.6 * ramp)).sigmoid()  # Concrete
         front = (image - found.stack.background).abs().amax((2, 3))
@@ -69,7 +70,7 @@ def fast_objective(model: "GMIOO", networks: FastNetworks, image: Tensor, step: 
         error = (found.stack.compose(presence)[0] - image).square().sum((1, 2, 3))
         priors = config.presence_beta * found.presence_kl(config.alpha)
         priors = priors + _upkeep(model, networks, found, found.logit.detach().sigmoid())
-        losses.append(error / channels / (2 * (config.sigma * networks.contrast) ** 2) + ramp * priors)
+        losses.append(error / channels / (2 * sigma**2) + ramp * priors)
     loss, notes = torch.stack(losses).mean(), {"objects": (found.logit > 0).float().sum(1).mean()}
 
     notes["collages"], small = loss.new_zeros(()), networks.extent / WINDOW + 0.01
