@@ -115,6 +115,8 @@ def test_a_scene_alone_is_the_same_as_in_a_batch(model, views):
 @pytest.mark.parametrize("order", [[2, 0, 3], [3, 2, 0]])
 def test_the_order_of_views_does_not_matter(model, views, order):
     several_views(model)
+    if model.sequential:
+        pytest.skip("it takes one view after another")
     a, b = (model.infer(views.select(observed)) for observed in ([0, 2, 3], order))
     torch.testing.assert_close(a.latent, b.latent, atol=5e-3, rtol=0)
 

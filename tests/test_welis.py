@@ -6,9 +6,9 @@ from conftest import DEVICE
 import wholepart
 from wholepart import Cameras, InputError, Views
 from wholepart.models.rig import Rig
+from wholepart.models.slots.training import rising_weights
 from wholepart.models.welis.config import PRESETS
 from wholepart.models.welis.model import WeLIS
-from wholepart.models.welis.objectives import iteration_weights
 from wholepart.training.schedule import Budget, Position, learning_rate
 
 
@@ -61,7 +61,7 @@ def test_the_paper_recipe(paper):
     assert (learning_rate(stages[0], 0, 0), learning_rate(stages[0], 300_000, 1)) == pytest.approx((2e-4, 2e-4 * 0.73))
     assert paper.prior not in stages[0].modules
     assert stages[1].modules == [paper.prior]
-    assert iteration_weights(5) == pytest.approx(np.arange(1, 6) / 15)
+    assert rising_weights(5) == pytest.approx(np.arange(1, 6) / 15)
 
 
 def test_the_paper_preset_overfits_two_scenes(clevr, tmp_path):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from wholepart.cameras import Cameras
     from wholepart.data.export import export
     from wholepart.data.sources import read
+    from wholepart.evaluation.frechet import frechet_distance
     from wholepart.evaluation.predict import predict
     from wholepart.evaluation.report import evaluate, score
     from wholepart.models.base import Model
@@ -29,6 +30,7 @@ _HOMES = {
     "Views": "views",
     "evaluate": "evaluation.report",
     "export": "data.export",
+    "frechet_distance": "evaluation.frechet",
     "load": "training.weights",
     "predict": "evaluation.predict",
     "read": "data.sources",
@@ -49,6 +51,7 @@ __all__ = [
     "__version__",
     "evaluate",
     "export",
+    "frechet_distance",
     "load",
     "predict",
     "read",

@@ -73,6 +73,10 @@ class Scene(Bundle, ABC):
         """The number of objects."""
         return self.present.sum(-1)
 
+    def recoded(self, latent: Tensor) -> "Scene":
+        """The same scene, with its objects decoded from other latents."""
+        raise InputError("this model's objects cannot be decoded from other latents")
+
     def render(self, cameras: Cameras | None = None) -> Rendering:
         """The scene from `cameras`, by default its own. One scene's cameras serve a whole batch."""
         if cameras is None:

@@ -20,8 +20,8 @@ COMMANDS = {
     "sample": "Invent scenes.",
     "view": "Open a page on this machine to look at scenes, edit them and invent new ones.",
     "export": "Write each object as a Gaussian splat and a mesh.",
-    "reproduce": "Train and score a published table, and print ours beside it.",
-    "data make": "Generate a set of sprites, with all its masks.",
+    "reproduce": "Run a published experiment, and write its tables and figures.",
+    "data make": "Generate a set of sprites or of simulated scenes, with all its masks.",
     "data show": "Say what was understood of a data set, check its cameras, and draw some of it.",
     "data convert": "Write a data set as a scene file.",
 }

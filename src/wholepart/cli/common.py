@@ -53,11 +53,13 @@ def load_model(run: str, **settings: int | None) -> "Model":
 def read_data(data: str, size: str | None) -> "SceneSet":
     from wholepart.data.sources import read
 
-    if size is None:
-        return read(data)
+    return read(data) if size is None else read(data).resized(*height_and_width(size))
+
+
+def height_and_width(size: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d+)(?:\s*[x,]\s*(\d+))?", size.strip().lower())):
         raise InputError(f"cannot read {size!r} as a size; give the width and the height, as in 128x96")
-    return read(data).resized(int(match[2] or match[1]), int(match[1]))
+    return int(match[2] or match[1]), int(match[1])
 
 
 def number_list(text: str | None) -> list[int] | None:
@@ -67,6 +69,10 @@ def number_list(text: str | None) -> list[int] | None:
         return [int(word) for word in text.replace(",", " ").split()]
     except ValueError as error:
         raise InputError(f"cannot read {text!r} as numbers; list them as in 0,3,6") from error
+
+
+def word_list(text: str | None) -> list[str] | None:
+    return None if text is None else text.lower().replace(",", " ").split()
 
 
 def protect_input(data: str, out: Path) -> None:

@@ -5,56 +5,79 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from wholepart.cli.common import parse
+from wholepart.cli.common import number_list, parse, word_list
 from wholepart.errors import InputError
 
 MINUTES, BASELINE_MINUTES = 10.0, 2.0
+Experiment = Literal[
+    "gmioo-table", "welis-paper", "views", "new-views", "samples", "frechet", "latent", "ablations", "flow", "counting",
+    "background", "uncertainty", "traversals",
+]  # fmt: skip
 
 
 def reproduce(
-    experiment: Literal["gmioo-table"],
+    experiment: Experiment,
     /,
     out: Path,
     minutes: float | None = None,
     steps: int | None = None,
-    baseline_minutes: float | None = None,
-    sets: Annotated[str | None, tyro.conf.arg(metavar="gray-shapes,...")] = None,
-    models: Annotated[str | None, tyro.conf.arg(metavar="gmioo,air,nem")] = None,
     preset: str = "fast",
-    scenes: int = 10_000,
-    seed: int = 0,
+    sets: Annotated[str | None, tyro.conf.arg(metavar="clevr-mv,...")] = None,
+    models: Annotated[str | None, tyro.conf.arg(metavar="welis,...")] = None,
+    seeds: Annotated[str | None, tyro.conf.arg(metavar="0,1,2")] = None,
+    scenes: int | None = None,
+    baseline_minutes: float | None = None,
+    network: Literal["dinov2", "inception"] = "dinov2",
     quiet: bool = False,
 ) -> None:
-    """Train and score a published table, and print ours beside it. The same command resumes where it stopped.
+    """Train what a published experiment needs, and write its tables and figures. The same command resumes.
 
     Args:
-        experiment: gmioo-table is the table of the GMIOO slides.
-        out: The folder for the runs and table.md.
-        minutes: For each run of gmioo. By default 10.
-        steps: For each run of any model, instead of minutes.
-        baseline_minutes: For each run of air and nem. By default 2, or --minutes if that is less.
-        sets: By default all ten.
-        models: By default all three.
+        experiment: gmioo-table is the GMIOO slides' table; welis-paper runs all that follow it.
+        out: The folder for runs, tables and figures. Experiments in one folder share their runs.
+        minutes: For each run. By default 10.
+        steps: For each run, instead of minutes.
         preset: fast or paper.
-        scenes: Test scenes to score in each set, up to 10000.
-        seed: Of training.
+        sets: By default the paper's. WeLIS's experiments also take your own DATA.
+        models: By default those that the experiment compares. WeLIS's also take trained runs.
+        seeds: Of training. By default 0, and for flow 0,1,2,3. gmioo-table takes one.
+        scenes: Test scenes to score in each set. By default 200, and for gmioo-table 10000.
+        baseline_minutes: gmioo-table: for each run of air and nem. By default 2, or --minutes if that is less.
+        network: Of Fréchet distances. With inception they are FID.
         quiet: Show no progress.
     """
-    if not 1 <= scenes <= 10_000:
-        raise InputError(f"a test split has 10000 scenes, so --scenes must be 1 to 10000, not {scenes}")
+    numbers, slides = number_list(seeds), experiment == "gmioo-table"
+    if scenes is not None and (scenes < 1 or (slides and scenes > 10_000)):
+        raise InputError(f"--scenes must be at least 1{', and at most 10000' * slides}, not {scenes}")
+    if slides and len(numbers or ()) > 1:
+        raise InputError("gmioo-table takes one seed; give each its own --out")
+    if baseline_minutes is not None and not slides:
+        raise InputError("every model has the same budget in this experiment; leave --baseline-minutes out")
 
-    from wholepart.experiments.gmioo_table import gmioo_table
+    from wholepart.experiments import gmioo_table, welis_paper
+    from wholepart.experiments.plan import Plan
     from wholepart.training.schedule import Budget
 
     budget = baseline = Budget(MINUTES if minutes is None and steps is None else minutes, steps)
+    split = word_list if slides else _names
+    asked = {"preset": preset, "quiet": quiet, "scenes": scenes, "sets": split(sets), "models": split(models)}
+    job: dict[str, Any] = {name: value for name, value in asked.items() if value}
+    if not slides:
+        plan = Plan(out.expanduser(), budget, seeds=list(dict.fromkeys(numbers or ())), network=network, **job)
+        names = list(welis_paper.EXPERIMENTS) if experiment == "welis-paper" else [experiment]
+        print(welis_paper.reproduce(names, plan))
+        return
     if baseline_minutes is not None:
         baseline = Budget(baseline_minutes)
     elif budget.minutes is not None:
         baseline = Budget(min(BASELINE_MINUTES, budget.minutes))
-    lists = {"sets": sets, "models": models}
-    chosen: dict[str, Any] = {name: text.lower().replace(",", " ").split() for name, text in lists.items() if text}
-    job = {"preset": preset, "scenes": scenes, "seed": seed, "quiet": quiet, **chosen}
-    print(gmioo_table(out.expanduser(), budget=budget, baseline_budget=baseline, **job))
+    job |= {"budget": budget, "baseline_budget": baseline, "seed": numbers[0] if numbers else 0}
+    print(gmioo_table.gmioo_table(out.expanduser(), **job))
+
+
+def _names(text: str | None) -> list[str]:
+    """Paths keep their case and their spaces."""
+    return list(dict.fromkeys(filter(None, map(str.strip, (text or "").split(",")))))
 
 
 def main(words: list[str]) -> None:

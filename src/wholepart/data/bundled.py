@@ -55,6 +55,8 @@ def _open_fields(folder: Path) -> dict[str, Field]:
     fields: dict[str, Field] = {"image": image}
     for name, array in shared.items():
         fields[name] = np.broadcast_to(array.astype(np.float32), (image.shape[0], *array.shape))
+    if "count" in facts:
+        fields["count"] = np.array(facts["count"], np.uint8)
     if "objects" in facts:
         count = np.array([len(objects) for objects in facts["objects"]], np.uint8)
         position = np.full((len(count), count.max(), 3), np.nan, np.float32)

@@ -5,21 +5,21 @@ from os import PathLike
 from pathlib import Path
 
 from wholepart.data import bundled
-from wholepart.data.generators import sprites
+from wholepart.data.generators import recipe, simulated, sprites
 from wholepart.data.readers.detect import read_file, read_folder
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 
 Source = str | PathLike[str] | SceneSet
 SPLIT_KINDS = ("TFRecords", "ObSuRF")  # their readers keep the name of the whole
-NAMED = ", ".join([*bundled.NAMES, *sprites.TEN])
+NAMED = ", ".join([*bundled.NAMES, *simulated.NAMES, *sprites.TEN])
 
 
 def read(data: Source, *, split: str = "test") -> SceneSet:
     """A named set (``clevr-mv:train``), or any file or folder that a reader knows, as a Dataset of `Views`.
 
     `split` serves data that has splits and does not name one.
-    A file wins over a set of the same name, and that over a folder.
+    A file wins over a set of the same name, and that over a folder; but a folder named ``jaco``, as GQN's is, wins.
     """
     if isinstance(data, SceneSet):
         return data
@@ -34,6 +34,8 @@ def read(data: Source, *, split: str = "test") -> SceneSet:
         return sprites.read_sprites(*found)
     if path.is_dir():
         return read_folder(path, split)
+    if (found := named(str(data), simulated.NAMES, recipe.SPLITS, split)) and not Path(found[0]).is_dir():
+        return simulated.read_simulated(*found)
     stem, _, split = str(path).rpartition(":")
     if not stem or not Path(stem).exists():
         raise InputError(f"{data} was not found: there is no such file, and the named sets are {NAMED}")
@@ -41,6 +43,17 @@ def read(data: Source, *, split: str = "test") -> SceneSet:
     if not scenes.kind.startswith(SPLIT_KINDS) and Path(scenes.name) == Path(stem):
         raise InputError(f"{stem} has no splits, so it has no {split!r}; name it without one")
     return scenes
+
+
+def read_splits(data: str) -> tuple[SceneSet, SceneSet]:
+    """The scenes to train on and those to test on. Of data without splits, the last fifth is held out."""
+    training, test = read(data, split="train"), read(data, split="test")
+    if training.name != test.name or (training.kind.startswith(SPLIT_KINDS) and Path(data).expanduser().is_dir()):
+        return training, test
+    if len(test) < 5:
+        raise InputError(f"{data} has no test split, and too few scenes ({len(test)}) to hold a fifth of them out")
+    cut = len(test) * 4 // 5
+    return training.subset(range(cut)), test.subset(range(cut, len(test)))
 
 
 def named(text: str, names: Collection[str], splits: Collection[str], split: str) -> tuple[str, str] | None:

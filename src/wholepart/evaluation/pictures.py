@@ -128,6 +128,14 @@ def sheet(panels: Mapping[str, Tensor], side: int = TILE) -> Image.Image:
     return picture
 
 
+def captioned(caption: str, part: Image.Image) -> Image.Image:
+    """A sheet under a title."""
+    picture = Image.new("RGB", (part.width, part.height + CAPTION), (244, 244, 244))
+    ImageDraw.Draw(picture).text((MARGIN, 4), caption, "black", ImageFont.load_default(16))
+    picture.paste(part, (0, CAPTION))
+    return picture
+
+
 def save_sheets(path: Path, *sheets: Image.Image) -> None:
     """Writes sheets, one below the other, as a PNG."""
     picture = Image.new("RGB", (max(s.width for s in sheets), sum(s.height for s in sheets)), (244, 244, 244))

@@ -81,14 +81,24 @@ class Report:
         return {name: tuple(np.array(pairs, float).T) for name, pairs in columns.items()}
 
 
-def evaluate(model: Model, data: Source, *, observe: Iterable[int] | None = None) -> Report:
-    """Scores the views that were not observed, or all if there are none. `elbo` is that of the observed views.
+def evaluate(
+    model: Model,
+    data: Source,
+    *,
+    observe: Iterable[int] | None = None,
+    views: Iterable[int] | None = None,
+    elbo: bool = True,
+) -> Report:
+    """Scores `views`: by default those that were not observed, or all if there are none.
 
+    The `elbo` is that of the observed views, and takes a second inference.
     A model of single images is scored on the observed views, each of which counts as a scene.
     """
     scenes = read(data)
     observed = observed_views(scenes, observe)
     scored = sorted(observed if model.single_view else set(range(scenes.num_views)) - set(observed) or observed)
+    if views is not None:
+        scored = sorted(view_indices(views, scenes.num_views))
     per_scene: list[dict[str, float]] = []
     counts: list[tuple[int, int]] = []
     for rows in scenes.batches():
@@ -100,8 +110,10 @@ def evaluate(model: Model, data: Source, *, observe: Iterable[int] | None = None
             found = {
                 name: np.hstack([p[name] for p in pieces]) if has_views(name) else a for name, a in pieces[0].items()
             }
-            elbos = model.elbo(seen, seed=rows.start).tolist()
-            per_scene += [row | {"elbo": elbo} for row, elbo in zip(_score_batch(found, true), elbos, strict=True)]
+            scores = list(_score_batch(found, true))
+            for row, bound in zip(scores, model.elbo(seen, seed=rows.start).tolist() if elbo else (), strict=False):
+                row["elbo"] = bound
+            per_scene += scores
             counts += _counts(found, true)
     return Report(per_scene, scored, counts)
 

@@ -9,6 +9,7 @@ from wholepart.errors import InputError
 from wholepart.models.air.config import PRESETS as AIR
 from wholepart.models.config import Config
 from wholepart.models.gmioo.config import PRESETS as GMIOO
+from wholepart.models.mulmon.config import PRESETS as MULMON
 from wholepart.models.nem.config import PRESETS as NEM
 from wholepart.models.welis.config import PRESETS as WELIS
 from wholepart.models.welis3d.config import PRESETS as WELIS3D
@@ -38,6 +39,7 @@ MODELS = {
     "welis3d": Family(WELIS3D, "wholepart.models.welis3d.model", "WeLIS3D"),
     "welis": Family(WELIS, "wholepart.models.welis.model", "WeLIS"),
     "gmioo": Family(GMIOO, "wholepart.models.gmioo.model", "GMIOO"),
+    "mulmon": Family(MULMON, "wholepart.models.mulmon.model", "MulMON"),
     "air": Family(AIR, "wholepart.models.air.model", "AIR"),
     "nem": Family(NEM, "wholepart.models.nem.model", "NEM"),
 }

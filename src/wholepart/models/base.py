@@ -75,6 +75,8 @@ class Model(nn.Module, ABC):
     name: ClassVar[str]
     single_view: ClassVar[bool] = False
     """Whether it takes one image apart, and knows nothing of cameras."""
+    sequential: ClassVar[bool] = False
+    """Whether the order of the observed views matters."""
 
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()

@@ -45,6 +45,11 @@ def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -
     return nn.Sequential(*[module for linear in linears for module in (activation(), linear)][1:])
 
 
+def standardised(values: Tensor) -> Tensor:
+    """Along the last axis, as MulMON feeds a gradient to a network."""
+    return (values - values.mean(-1, keepdim=True)) / (values.std(-1, keepdim=True) + 1e-5)
+
+
 def mean_over_views(values: Tensor, valid: Tensor) -> Tensor:
     return (values * valid).sum(1) / valid.sum(1).clamp(min=1)
 

@@ -28,10 +28,13 @@ class Layers:
         """The mixture's mean, (B, V, 3, P)."""
         return (self.logit.softmax(2)[:, :, :, None] * self.colour).sum(2)
 
-    def nll(self, target: Tensor, sigma: float, *, per_channel: bool) -> Tensor:
-        """Negative log-likelihood (B, V, P) of colours (B, V, 3, P). With `per_channel`, each picks its own slot."""
+    def nll(self, target: Tensor, sigma: float, *, per_channel: bool, floor: float = 0.0) -> Tensor:
+        """Negative log-likelihood (B, V, P) of colours (B, V, 3, P). With `per_channel`, each picks its own slot.
+
+        `floor` is added to every mask.
+        """
         error = (self.colour - target[:, :, None]).square()
-        log_masks = self.log_masks[:, :, :, None]
+        log_masks = ((self.logit.softmax(2) + floor).log() if floor else self.log_masks)[:, :, :, None]
         joint = log_masks.add(error if per_channel else error.sum(3, keepdim=True), alpha=-0.5 / sigma**2)
         peak = joint.detach().amax(2, keepdim=True)
         # The floor changes nothing in float32, and keeps exp off its slow path for very negative numbers.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from wholepart.models.welis.fast_decoder import COLOUR, POSITION, PRESENCE
+from wholepart.models.slots.patches import COLOUR, POSITION, PRESENCE
 from wholepart.parts.backdrop import CODE_SIZE
 from wholepart.parts.layers import mlp
 from wholepart.parts.map_encoder import CONTEXT, PeakReader

@@ -8,27 +8,25 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.models.base import Model, Stage
+from wholepart.models.base import Stage
 from wholepart.models.rig import Rig
+from wholepart.models.slots.model import Cost, SlotModel
+from wholepart.models.slots.networks import Observation
+from wholepart.models.slots.scene import SlotScene
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.fast import FastNetworks
-from wholepart.models.welis.networks import Networks, Observation
+from wholepart.models.welis.networks import Networks
 from wholepart.models.welis.objectives import stages
 from wholepart.models.welis.paper import PaperNetworks
 from wholepart.models.welis.prior import StructuredPrior
-from wholepart.models.welis.scene import SlotScene
 from wholepart.parts.flow import PlanarFlow, draw_through
 from wholepart.parts.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
-from wholepart.parts.layers import fit_inside, mean_over_views, resize
-from wholepart.parts.mixture import Layers
-from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, salience, some_pixels
+from wholepart.parts.layers import mean_over_views
+from wholepart.parts.pixels import Pixels, all_pixels
 from wholepart.parts.randomness import seeded
 from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
-
-INFERENCE_PIXELS = 4  # inference scores this many times the pixels that training does
 
 
 @dataclass
@@ -41,27 +39,19 @@ class Posterior:
     """(B, K, 2Z): the slots' parameters before refinement."""
     slots: Gaussian
     """(B, K, Z): after refinement."""
-    costs: list["Cost"]
+    costs: list[Cost]
     """Of each decoding that an update followed."""
 
 
-@dataclass
-class Cost:
-    """What one decoding costs in each view, (B, V), in nats."""
-
-    nll: Tensor
-    price: Tensor
-
-
-class WeLIS(Model):
+class WeLIS(SlotModel):
     name = "welis"
     config: WeLISConfig
+    networks: Networks
 
     def __init__(self, config: WeLISConfig, rig: Rig) -> None:
         super().__init__(config, rig)
-        self.size = fit_inside(rig.size, config.resolution)
         networks = FastNetworks if config.networks == "fast" else PaperNetworks
-        self.networks: Networks = networks(config, rig.viewpoint_size, self.size)
+        self.networks = networks(config, rig.viewpoint_size, self.size)
         self.flow = PlanarFlow(config.global_latent, config.flows) if config.flows else None
         self.prior = None if config.prior == "none" else StructuredPrior(config)
 
@@ -76,17 +66,7 @@ class WeLIS(Model):
         with torch.no_grad(), seeded(seed, self.device):
             first, _ = self.networks.first_slots(whole)
             slots = (self.slot_prior(first) if structured else Gaussian.of(first)).sample(self.config.temperature)
-            cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(len(whole), *tensor.shape))
-            return self._scene(slots, whole, cameras)
-
-    def observe(self, views: Views, viewpoint_noise: float = 0.0, *, explain: bool = True) -> Observation:
-        """A batch of views in the networks' terms; with `explain`, also what they work out about the background."""
-        self.rig.check_aspect(views.size)
-        viewpoint = self.rig.viewpoint(views.cameras)
-        if viewpoint_noise:
-            viewpoint = viewpoint + viewpoint_noise * torch.randn_like(viewpoint)
-        seen = Observation(resize(views.image.movedim(-1, 2), self.size).contiguous(), viewpoint, views.valid)
-        return self.networks.explain(seen) if explain else seen
+            return self._scene(slots, whole)
 
     def posterior(self, seen: Observation, pixels: Pixels, *, draw: bool) -> Posterior:
         """Equations 3 to 6. Without `draw`, every latent takes its mean. Gradients are kept if they are enabled."""
@@ -118,21 +98,6 @@ class WeLIS(Model):
             return GaussianMixture(torch.zeros_like(first[..., :1]), Gaussian.of(first[:, :, None]))
         return self.prior(first)
 
-    def cost(self, layers: Layers, pixels: Pixels) -> Cost:
-        assert pixels.colour is not None
-        nll = layers.nll(pixels.colour, self.config.sigma, per_channel=self.config.per_channel)
-        claimed = 1 - layers.log_masks[:, :, 0].exp()
-        return Cost((pixels.area * nll).sum(-1), self.config.pixel_price * (pixels.area * claimed).sum(-1))
-
-    def pixels(self, seen: Observation, *, training: bool) -> Pixels:
-        """The pixels to score: a random sample in training, else a larger one that is always the same."""
-        if not self.config.pixels or seen.residual is None:
-            return all_pixels(seen.image)
-        count = self.config.pixels * (1 if training else INFERENCE_PIXELS)
-        return some_pixels(
-            seen.image, pixel_chances(salience(seen.residual)[:, :, 0] > 0.5, 2, 0.12), count, random=training
-        )
-
     def _infer(self, views: Views, *, draw: bool) -> SlotScene:
         seen = self.observe(views)
         posterior = self.posterior(seen, self.pixels(seen, training=False), draw=draw)
@@ -148,18 +113,3 @@ class WeLIS(Model):
         nll = self.cost(self.networks.decoder(seen.viewpoint, pixels)(posterior.slots.sample()), pixels).nll
         slot_kl = self.slot_prior(posterior.first).kl_from(posterior.slots).sum(1)
         return -(nll * seen.valid).sum(1) - posterior.whole_kl - slot_kl
-
-    def _scene(self, slots: Tensor, whole: Tensor, cameras: Cameras) -> SlotScene:
-        coarse = fit_inside(self.size, 32) if self.config.networks == "fast" else self.size
-
-        def glance(slots: Tensor, cameras: Cameras) -> Layers:
-            return self.networks.decoder(self.rig.viewpoint(cameras), lattice(coarse, self.device))(slots)
-
-        scene = SlotScene.of(slots, whole, cameras, glance, background_first=self.config.networks == "fast")
-        scene.decode = self._decode
-        return scene
-
-    def _decode(self, slots: Tensor, cameras: Cameras) -> Layers:
-        assert cameras.size is not None
-        self.rig.check_aspect(cameras.size)
-        return self.networks.decoder(self.rig.viewpoint(cameras), lattice(cameras.size, slots.device))(slots)

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wholepart.models.slots.networks import Decode, Observation
+from wholepart.models.slots.projection import projected
 from wholepart.models.welis.config import WeLISConfig
-from wholepart.models.welis.networks import Decode, Networks, Observation
+from wholepart.models.welis.networks import Networks
 from wholepart.parts.broadcast import BroadcastDecoder
 from wholepart.parts.gaussian import Gaussian
-from wholepart.parts.layers import mlp, read_maps
-from wholepart.parts.mixture import Layers
+from wholepart.parts.layers import mlp, standardised
 from wholepart.parts.pixels import Pixels
 
 
@@ -45,18 +46,8 @@ class PaperNetworks(Networks):
         return torch.stack(slots[1:], 1), None
 
     def refine(self, slots: Tensor, gradient: Tensor, context: Tensor, state: Any) -> tuple[Tensor, Any]:
-        gradient = (gradient - gradient.mean(-1, keepdim=True)) / (gradient.std(-1, keepdim=True) + 1e-5)
-        state = self.update(self.evidence(torch.cat([slots, gradient, context], -1)).flatten(0, 1), state)
+        state = self.update(self.evidence(torch.cat([slots, standardised(gradient), context], -1)).flatten(0, 1), state)
         return state[0].view_as(slots), state
 
     def decoder(self, viewpoint: Tensor, pixels: Pixels) -> Decode:
-        def decode(z: Tensor) -> Layers:
-            pairs = (
-                z[:, None].expand(-1, viewpoint.shape[1], -1, -1),
-                viewpoint[:, :, None].expand(-1, -1, z.shape[1], -1),
-            )
-            maps = self.broadcast(self.projector(torch.cat(pairs, -1)))
-            values = maps.flatten(-2) if pixels.size == self.size else read_maps(maps, pixels.at)
-            return Layers(values[:, :, :, :3], values[:, :, :, 3])
-
-        return decode
+        return projected(self.projector, self.broadcast, viewpoint, pixels)

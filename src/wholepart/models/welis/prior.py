@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from wholepart.models.slots.patches import POSITION
 from wholepart.models.welis.config import WeLISConfig
-from wholepart.models.welis.fast_decoder import POSITION
 from wholepart.parts.gaussian import Gaussian, GaussianMixture
 from wholepart.parts.layers import mlp
 

@@ -153,8 +153,10 @@ def _shuffle(latent: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _survey(model: "WeLIS3D", views: Views) -> None:
-    found = survey(model.observe(views)[0], model.config.slots, model.background.height)
-    model.places.spread(found.centres, found.weight, found.radius)
+    seen = model.observe(views)[0]
+    seen = type(seen)(*(part.cpu() for part in vars(seen).values()))  # a GPU would wait at each of its many decisions
+    found = survey(seen, model.config.slots, model.background.height.cpu())
+    model.places.spread(found.centres.to(model.device), found.weight.to(model.device), found.radius)
     model.renderer.floor.copy_(found.floor)
 
 

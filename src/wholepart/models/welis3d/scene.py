@@ -60,6 +60,15 @@ class Scene3D(Scene):
         ends = torch.where(self._members()[..., None, None], ends[..., None, :, :, :], -torch.inf).amax(-3)
         return (ends * ends.new_tensor([[-1], [1]])).masked_fill(~self.present[..., None, None], torch.nan)
 
+    def recoded(self, latent: Tensor) -> "Scene3D":
+        """Each object becomes the one part that its latent describes, so refinement's detail and edits are lost."""
+        scenes = replace(self, latent=latent).batched()
+        with torch.no_grad():
+            parts = self.model.parts(scenes.latent, scenes.present.float())
+        own = torch.arange(latent.shape[-2], device=latent.device).expand_as(scenes.present)
+        scenes = replace(scenes, parts=parts, part_of=own)
+        return scenes[0] if self.batch_size is None else scenes
+
     def remove(self, k: int) -> "Scene3D":
         """Without object k. The others keep their numbers."""
         parts = replace(self.parts, presence=self.parts.presence * ~self.parts_of(k))

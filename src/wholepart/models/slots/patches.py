@@ -1,4 +1,4 @@
-"""The ``fast`` preset's decoder: each object is a small patch, drawn around the point where its position projects."""
+"""The ``fast`` presets' decoder: each object is a small patch, drawn around the point where its position projects."""
 
 import torch
 from torch import Tensor, nn

@@ -1,7 +1,7 @@
-"""A WeLIS scene: slots, of which one is the background, and the decoder that draws them."""
+"""A scene of slots, of which one is the background, and the decoder that draws them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ class SlotScene(Scene):
     @staticmethod
     def of(
         slots: Tensor,
-        whole: Tensor,
+        whole: Tensor | None,
         cameras: Cameras,
         decode: Callable[[Tensor, Cameras], Layers],
         *,
@@ -46,6 +46,9 @@ class SlotScene(Scene):
         opacity = (logit - logit.take_along_dim(background[:, None, None, None], 2)).amax(-1).sigmoid()
         presence, slots = (opacity * valid).amax(1).gather(1, order), slots.take_along_dim(order[..., None], 1)
         return SlotScene(presence[:, 1:], slots[:, 1:], whole, cameras, slots[:, 0], background, decode)
+
+    def recoded(self, latent: Tensor) -> "SlotScene":
+        return replace(self, latent=latent)
 
     def _draw(self, cameras: Cameras) -> Rendering:
         assert cameras.size is not None

@@ -1,0 +1,65 @@
+"""What a simulated set is to hold. Importing this needs neither MuJoCo nor PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wholepart.data.layout import MAX_SCENES
+from wholepart.errors import InputError
+
+SPLITS = {"train": 1000, "test": 200}
+CHOICES = {
+    "name": ("jaco", "tabletop"),
+    "shapes": ("cube", "sphere", "cylinder", "capsule", "ellipsoid"),
+    "textures": ("plain", "checker", "stripes", "dots"),
+    "cameras": ("ring", "free"),
+}
+MAX_OBJECTS, MAX_VIEWS, MAX_SIDE, MAX_PIXELS = 32, 1000, 2048, 1 << 25
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    split: str
+    scenes: int
+    seed: int = 0
+    views: int = 10
+    size: Sequence[int] = (64, 64)
+    """(height, width)."""
+    objects: Sequence[int] = (3, 4, 5, 6)
+    """The counts to choose from. This and the rest are for the tabletop alone."""
+    shapes: Sequence[str] = ("cube", "sphere", "cylinder")
+    textures: Sequence[str] = ("plain",)
+    cameras: str = "ring"
+
+    def __post_init__(self) -> None:
+        for name, known in CHOICES.items():
+            given = getattr(self, name)
+            if not given or not {*([given] if isinstance(given, str) else given)} <= set(known):
+                raise InputError(f"choose the {name} from {', '.join(known)}, not {given}")
+        limits = {"scenes": MAX_SCENES, "views": MAX_VIEWS, "size": MAX_SIDE, "objects": MAX_OBJECTS}
+        for name, most in limits.items():
+            given = np.ravel(getattr(self, name))
+            if not len(given) or not 1 <= given.min() <= given.max() <= most:
+                raise InputError(f"{name} must lie between 1 and {most:,}, not {getattr(self, name)}")
+        if self.views * self.size[0] * self.size[1] > MAX_PIXELS:
+            raise InputError(f"a scene's views may have {MAX_PIXELS:,} pixels in all; take fewer or smaller views")
+        if self.seed < 0:
+            raise InputError(f"the seed must be at least 0, not {self.seed}")
+
+    @property
+    def record(self) -> np.dtype:
+        """One scene's fields."""
+        views, most = self.views, 2 if self.name == "jaco" else max(self.objects)
+        return np.dtype(
+            [
+                ("image", "u1", (views, *self.size, 3)),
+                ("pose", "f4", (views, 4, 4)),
+                ("intrinsics", "f4", (views, 4)),
+                ("label", "u1", (views, *self.size)),
+                ("amodal", "u1", (views, most, *self.size)),
+                ("count", "u1"),
+                ("position", "f4", (most, 3)),
+            ]
+        )

@@ -1,0 +1,39 @@
+"""The linear probe: how well a scene's number of objects can be read off its frozen latents."""
+
+import warnings
+
+import numpy as np
+import torch
+
+from wholepart.data.scene_set import SceneSet
+from wholepart.models.base import Model
+
+STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+
+
+def latents(model: Model, scenes: SceneSet, observe: list[int]) -> dict[str, np.ndarray]:
+    """The posterior means (S, D) that the probe reads, by name. Slots are concatenated."""
+    rows = []
+    for batch in scenes.batches():
+        scene = model.infer(scenes.views(batch, observe))
+        z = scene.latent.flatten(1)
+        row = {"z": z, "z, presence": torch.cat([z, scene.presence], 1)}
+        if scene.global_latent is not None:
+            row |= {"z^g": scene.global_latent, "z^g, z": torch.cat([scene.global_latent, z], 1)}
+        rows.append(row)
+    return {name: torch.cat([row[name] for row in rows]).cpu().numpy() for name in rows[0]}
+
+
+def probe(known: np.ndarray, answers: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """Answers for `unknown`, by logistic regression. Its penalty is chosen on the last fifth of `known`."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    mean, spread, cut = known.mean(0), known.std(0) + 1e-3, len(known) * 4 // 5
+    known, unknown = (known - mean) / spread, (unknown - mean) / spread
+    if len(set(answers[:cut])) < 2:
+        return np.full(len(unknown), answers[0])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fits = [LogisticRegression(C=strength).fit(known[:cut], answers[:cut]) for strength in STRENGTHS]
+        best = max(fits, key=lambda fit: fit.score(known[cut:], answers[cut:]))
+        return best.fit(known, answers).predict(unknown)

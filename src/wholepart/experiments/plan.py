@@ -1,0 +1,155 @@
+"""The runs that WeLIS's experiments share. Each is trained once, and each of its scores is computed once."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from wholepart.data.scene_set import SceneSet
+from wholepart.data.sources import read_splits
+from wholepart.errors import InputError
+from wholepart.evaluation.frechet import Network
+from wholepart.files import replacing
+from wholepart.models import MODELS
+from wholepart.models.base import Model
+from wholepart.training.job import train
+from wholepart.training.record import RECORD, Record, find_run
+from wholepart.training.schedule import Budget
+from wholepart.training.weights import WEIGHTS, best_device, load
+
+SETS = ("clevr-mv", "clevr-aug", "jaco")
+THREE = ("welis", "mulmon", "welis3d")
+VARIANTS: dict[str, dict[str, Any]] = {
+    "welis": {},
+    "mulmon": {},
+    "welis3d": {},
+    "welis-no-flow": {"flows": 0},
+    "welis-mean": {"experts": "mean"},
+    "welis-fixed-beta": {"geco": False},
+    "welis-joint": {"prior_training": "joint"},
+    "welis-mlp": {"prior": "mlp"},
+    "welis-joint-mlp": {"prior": "joint-mlp"},
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for. Where `sets`, `models` or `seeds` is empty, each experiment has its own."""
+
+    out: Path
+    budget: Budget
+    preset: str = "fast"
+    sets: Sequence[str] = ()
+    models: Sequence[str] = ()
+    """Names in `VARIANTS`, or trained runs, which are taken as they are."""
+    seeds: Sequence[int] = ()
+    scenes: int = 200
+    network: Network = "dinov2"
+    quiet: bool = False
+    _opened: dict[str, tuple[SceneSet, SceneSet]] = field(default_factory=dict)
+    _runs: dict[tuple[str, str, int], "Run"] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for model in self.models:
+            if model.lower() not in VARIANTS:
+                try:
+                    find_run(model)
+                except InputError as error:
+                    raise InputError(f"{error}, or one of {', '.join(VARIANTS)}") from error
+
+    def grid(
+        self, models: Sequence[str] = THREE, sets: Sequence[str] = SETS, seeds: Sequence[int] = (0,)
+    ) -> list[list["Run"]]:
+        """For each set and model, its runs: one for each seed."""
+        return [
+            [
+                self._runs.setdefault((model, data, seed), Run(self, model, data, seed))
+                for seed in (self.seeds or seeds)[: None if model.lower() in VARIANTS else 1]
+            ]
+            for data in self.sets or sets
+            for model in self.models or models
+        ]
+
+    def splits(self, data: str) -> tuple[SceneSet, SceneSet]:
+        if data not in self._opened:
+            self._opened[data] = read_splits(data)
+        return self._opened[data]
+
+    @property
+    def method(self) -> str:
+        length = f"{self.budget.minutes:g} minutes" if self.budget.minutes else f"{self.budget.steps} steps"
+        return f"The {self.preset} preset, {length} for each run trained here; up to {self.scenes} test scenes."
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    plan: Plan
+    name: str
+    data: str
+    seed: int
+
+    @property
+    def training(self) -> SceneSet:
+        return self.plan.splits(self.data)[0]
+
+    @property
+    def test(self) -> SceneSet:
+        test = self.plan.splits(self.data)[1]
+        return test.subset(range(min(len(test), self.plan.scenes)))
+
+    @property
+    def title(self) -> str:
+        """Safe as a file's name."""
+        return f"{slug(self.name)}_{slug(self.data)}_{self.seed}"
+
+    @cached_property
+    def folder(self) -> Path:
+        """Trains the run, or the rest of it, if need be."""
+        plan, variant = self.plan, self.name.lower()
+        if variant not in VARIANTS:
+            return find_run(self.name)
+        folder, model = plan.out / "runs" / self.title, variant.split("-")[0]
+        budget: dict[str, Any] = {name: value for name, value in asdict(plan.budget).items() if value is not None}
+        if (folder / RECORD).is_file() and (earlier := Record.read(folder).budget) != budget:
+            raise InputError(f"{folder} had the budget {earlier}, not {budget}; repeat it, or choose another --out")
+        if not plan.quiet and not ((folder / RECORD).is_file() and Record.read(folder).finished):
+            print(f"training {folder}", flush=True)
+        preset = "fast" if MODELS[model].presets.keys() == {"fast"} else plan.preset
+        job = budget | VARIANTS[variant] | {"preset": preset, "seed": self.seed, "quiet": plan.quiet}
+        train(model, self.training, folder, resume=True, **job)
+        return folder
+
+    @cached_property
+    def model(self) -> Model:
+        model = load(self.folder, best_device())
+        if model.single_view:
+            raise InputError(f"{self.name} takes single images, but these experiments need a model of several views")
+        return model
+
+    def measured(self, name: str, measure: Callable[["Run"], dict[str, float]]) -> dict[str, float]:
+        """What `measure` gives, which is kept for as long as the weights and the number of test scenes stay."""
+        path = self.plan.out / "scores" / f"{self.title}_{name}.json"
+        key = f"{hashlib.sha256((self.folder / WEIGHTS).read_bytes()).hexdigest()} {self.plan.scenes}"
+        if path.is_file() and (kept := json.loads(path.read_bytes()))["key"] == key:
+            return kept["scores"]
+        scores = measure(self)
+        with replacing(path) as target:
+            target.write_text(json.dumps({"key": key, "scores": scores}))
+        return scores
+
+    def observed(self, count: int) -> list[int]:
+        """That many views, evenly spaced, but leaving one unobserved."""
+        views = self.test.num_views
+        count = max(1, min(count, views - 1))
+        return [i * views // count for i in range(count)]
+
+
+def slug(text: str) -> str:
+    """A name as it is; of a path, its last part and a little hash."""
+    if re.fullmatch(r"[a-z0-9-]+", text.lower()):
+        return text.lower()
+    return re.sub(r"\W+", "-", Path(text).stem) + "-" + hashlib.sha256(text.encode()).hexdigest()[:6]

@@ -1,0 +1,34 @@
+"""Markdown tables of scores over seeds."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from wholepart.experiments.plan import Run
+
+Scores = dict[str, float]
+
+
+def summary(seeds: Sequence[Scores], name: str) -> tuple[float, float] | None:
+    """The mean over seeds and its standard error, which is NaN for one seed. None if there is no such score."""
+    values = [scores[name] for scores in seeds if name in scores]
+    if not values:
+        return None
+    return float(np.mean(values)), float(np.std(values, ddof=1) / len(values) ** 0.5) if values[1:] else np.nan
+
+
+def table(grid: Sequence[Sequence[Run]], measure: Callable[[Run], Scores], columns: Mapping[str, int]) -> str:
+    """A row for each set and model. `columns` are the scores' names, and their decimal places."""
+    lines = [["Set", "Model", "Seeds", *columns], ["---"] * (3 + len(columns))]
+    for runs in grid:
+        seeds, cells = [measure(run) for run in runs], [_literal(runs[0].data), _literal(runs[0].name), str(len(runs))]
+        for name, places in columns.items():
+            found = summary(seeds, name)
+            cells.append(" ± ".join(f"{value:.{places}f}" for value in found or () if not np.isnan(value)))
+        lines.append(cells)
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\|`*_<\[&])", r"\\\1", " ".join(text.split()))

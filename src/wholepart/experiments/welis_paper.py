@@ -1,0 +1,40 @@
+"""Every experiment of the WeLIS paper, and MulMON's two, by name."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+from wholepart.errors import SlotsFullWarning
+from wholepart.experiments import figures, generation, inference
+from wholepart.experiments.figures import Figure
+from wholepart.experiments.plan import THREE, Plan
+from wholepart.files import replacing
+
+FIGURES = (
+    Figure("new-views", figures.new_views, "Figures 3 and 8: new views and masks from three observed views."),
+    Figure("samples", figures.samples, "Figures 4 and 5: invented scenes.", ("welis", "welis-no-flow", *THREE[1:])),
+    Figure("latent", figures.global_latent, "Figures 6 and 9: the global latent.", ("welis", "welis3d")),
+    Figure(
+        "uncertainty", figures.uncertainty, "Variance over 20 posterior samples, from 1e-6 (black) to 1e-2 (white)."
+    ),
+    Figure("traversals", figures.traversals, "One dimension at a time of the largest object's latent."),
+)
+EXPERIMENTS: dict[str, Callable[[Plan], str]] = {
+    "views": inference.views,
+    "flow": inference.flow,
+    "counting": inference.counting,
+    "background": inference.background,
+    "frechet": generation.frechet,
+    "ablations": generation.ablations,
+    **{figure.name: figure for figure in FIGURES},
+}
+
+
+def reproduce(names: Sequence[str], plan: Plan) -> str:
+    """Writes ``NAME.md`` and the figures of each experiment into `plan.out`, and gives the texts."""
+    texts = []
+    for name in names:
+        with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):  # more slots would not be fair
+            texts.append(f"# {name}\n\n{plan.method}\n\n{EXPERIMENTS[name](plan)}")
+        with replacing(plan.out / f"{name}.md") as target:
+            target.write_text(texts[-1], "utf-8")
+    return "\n".join(texts)

@@ -1,0 +1,1 @@
+"""MulMON, the baseline of WeLIS."""

@@ -1,0 +1,66 @@
+"""The settings that WeLIS and MulMON share. The defaults are those of their ``fast`` presets."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from wholepart.errors import InputError
+from wholepart.models.config import Config, bounded
+
+
+@dataclass(frozen=True)
+class SlotConfig(Config):
+    adjustable: ClassVar = ("iterations", "temperature")
+
+    networks: Literal["fast", "paper"] = "fast"
+    """Which encoders, decoder and optimiser to use: the published ones, or those that learn in minutes."""
+    slots: int = bounded(8, 2, 64)
+    """Mixture components, the background included."""
+    latent: int = bounded(16, 12, 512)
+    """Size of a slot's latent."""
+    sigma: float = bounded(0.1, 0.005, 1)
+    """Standard deviation of a colour."""
+    per_channel: bool = False
+    """Take the mixture for each colour channel apart, as MulMON does, instead of for whole pixels."""
+    iterations: int = bounded(5, 1, 64)
+    """Decodings in iterative inference, with one update between each two."""
+    max_observed: int = bounded(5, 1, 64)
+    """The most views observed in a training step. Inference takes any number."""
+    queries: int = bounded(2, 0, 64)
+    """The most unobserved views scored in a training step."""
+    pixels: int = bounded(192, 0, 1 << 18)
+    """Pixels scored in each view of a training step; 0 scores all. Only the fast networks can sample."""
+    viewpoint_noise: float = bounded(0.0, 0, 1)
+    """Standard deviation of the noise on viewpoint vectors in training."""
+    beta: float = bounded(0.02, 1e-4, 100)
+    """Weight of the KL terms; with GECO, where it starts."""
+    slot_beta: float = bounded(0.1, 0, 100)
+    """Weight of the slots' KL to N(0, I), which keeps codes compact while no prior is fitted to them."""
+    pixel_price: float = bounded(0.15, 0, 100)
+    """Nats charged for each pixel that an object takes from the background (fast networks)."""
+    object_price: float = bounded(5.0, 0, 1e4)
+    """Nats charged for each object (fast networks)."""
+    temperature: float = bounded(0.5, 0, 2)
+    """Scales the noise of a slot drawn from the prior, when inventing scenes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.networks == "paper" and self.pixels:
+            raise InputError("the paper's networks score whole images; set pixels to 0, or use the paper preset")
+
+
+# The published recipe, which both models follow.
+PAPER: dict[str, Any] = {
+    "networks": "paper",
+    "lr": 2e-4,
+    "slots": 7,
+    "per_channel": True,
+    "max_observed": 6,
+    "queries": 9,
+    "pixels": 0,
+    "viewpoint_noise": 0.015,
+    "beta": 1.0,
+    "slot_beta": 0.0,
+    "pixel_price": 0.0,
+    "object_price": 0.0,
+    "temperature": 1.0,
+}
