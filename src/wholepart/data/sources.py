@@ -48,7 +48,7 @@ def read(data: Source, *, split: str = "test") -> SceneSet:
 def read_splits(data: str) -> tuple[SceneSet, SceneSet]:
     """The scenes to train on and those to test on. Of data without splits, the last fifth is held out."""
     training, test = read(data, split="train"), read(data, split="test")
-    if training.name != test.name or (training.kind.startswith(SPLIT_KINDS) and Path(data).expanduser().is_dir()):
+    if len(training) != len(test) or not training.views([0], [0]).image.equal(test.views([0], [0]).image):
         return training, test
     if len(test) < 5:
         raise InputError(f"{data} has no test split, and too few scenes ({len(test)}) to hold a fifth of them out")

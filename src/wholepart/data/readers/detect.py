@@ -49,6 +49,8 @@ def read_folder(path: Path, split: str) -> SceneSet:
         if len(chosen := [file for file in indices if file.stem.lower().endswith(split)] or indices) > 1:
             raise InputError(f"{path} holds several sets; name one, such as {chosen[0]}")
         return read_file(chosen[0], split)
+    if files := folder.matching(rf"{re.escape(split)}\.(h5|hdf5)"):
+        return read_file(files[0], split)
     if splits := [inner for inner in folder.subfolders if inner.lower() in SPLIT_FOLDERS]:
         if (inner := folder.folder(split)) is None:
             raise InputError(
