@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from child import Job
 from hypothesis import settings
 
 import wholepart
@@ -81,6 +82,21 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the command as a `child.Job`, and leaves none behind."""
+    pytest.importorskip("tyro")
+    jobs = []
+
+    def begin(*words, **conditions):
+        jobs.append(Job(words, tmp_path / f"log-{len(jobs)}.txt", conditions))
+        return jobs[-1]
+
+    yield begin
+    for job in jobs:
+        job.process.kill()
 
 
 @pytest.fixture

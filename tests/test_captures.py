@@ -303,6 +303,7 @@ class TestCommands:
         np.testing.assert_allclose(results[0][0]["image"], results[1][0]["image"].astype(int), atol=4)
         assert results[0][1] == pytest.approx(results[1][1], abs=1e-3)
 
+    @pytest.mark.filterwarnings("always::wholepart.CollapseWarning")
     def test_training_reads_folders_and_reports_a_collapse(self, command, tmp_path):
         for name, count in (("a", 3), ("b", 2)):
             write_transforms(tmp_path / "data" / name, EYES[:count])

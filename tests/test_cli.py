@@ -126,6 +126,7 @@ def test_export_writes_a_folder_for_each_scene(command, refused, scenes, tmp_pat
     refused("use the model welis3d", "export", "welis-clevr-mv", scenes, "--out", tmp_path / "none")
 
 
+@pytest.mark.filterwarnings("always::wholepart.SlotsFullWarning")
 def test_the_command_says_once_that_the_slots_are_full(command, scenes):
     status, _, errors = command("eval", RUN, scenes, "--slots", 3)
     assert (status, errors.count("all 3 slots are in use"), "--slots" in errors) == (0, 1, True)

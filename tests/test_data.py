@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 
 import wholepart
 from wholepart import Cameras, InputError, Views
+from wholepart.data.sources import read_splits
 
 
 def test_views_take_what_users_have(arrays):
@@ -113,17 +114,31 @@ def test_bad_scene_files_are_named(arrays, tmp_path, name, damage, message):
         wholepart.read(write_h5(tmp_path / "bad.h5", arrays | {name: damage(arrays[name])}))
 
 
-def test_a_file_that_is_newer_empty_huge_or_no_scene_file_is_refused(arrays, tmp_path):
+def test_a_file_that_is_newer_empty_or_no_scene_file_is_refused(arrays, tmp_path):
     with pytest.raises(InputError, match=r"format 2.*upgrade"):
         wholepart.read(write_h5(tmp_path / "new.h5", arrays, version=2))
     with pytest.raises(InputError, match="no 'image'"):
         wholepart.read(write_h5(tmp_path / "other.h5", {"x": [1]}))
     with pytest.raises(InputError, match="is empty"):
         wholepart.read(write_h5(tmp_path / "empty.h5", {"image": arrays["image"][:0]}))
-    with h5py.File(tmp_path / "huge.h5", "w") as file:
-        file.create_dataset("image", (1, 10, 50_000, 50_000, 3), np.uint8, chunks=(1, 1, 8, 8, 3))
-    with pytest.raises(InputError, match="limit"):
-        wholepart.read(tmp_path / "huge.h5")
+
+
+def test_a_folder_of_scene_files_gives_one_split(arrays, tmp_path):
+    write_h5(tmp_path / "Train.H5", arrays)
+    write_h5(tmp_path / "test.h5", {name: array[:2] for name, array in arrays.items()})
+    assert [len(wholepart.read(data)) for data in (tmp_path, f"{tmp_path}:train")] == [2, 6]
+    assert [len(part) for part in read_splits(str(tmp_path))] == [6, 2]
+    training, test = read_splits(str(tmp_path / "Train.H5"))
+    assert (len(training), len(test)) == (4, 2)
+    assert test[0].image.equal(wholepart.read(tmp_path / "Train.H5")[4].image)
+
+
+def test_a_file_cannot_pull_in_another(tmp_path):
+    (tmp_path / "private").write_bytes(bytes(range(48)))
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file.create_dataset("image", (1, 1, 4, 4, 3), np.uint8, external=[(tmp_path / "private", 0, 48)])
+    with pytest.raises(InputError, match="other files"):
+        wholepart.read(tmp_path / "data.h5")
 
 
 @pytest.mark.parametrize("kept", [0, 0.001, 0.1, 0.5, 0.999])

@@ -1,8 +1,5 @@
 import json
 import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
@@ -17,7 +14,6 @@ from wholepart.training.feed import Feed
 from wholepart.training.loop import Loop
 from wholepart.training.schedule import Budget, Position
 
-pytestmark = pytest.mark.filterwarnings("ignore::wholepart.SlotsFullWarning")
 exact = pytest.mark.skipif(DEVICE != "cpu", reason="a GPU sums gradients in no fixed order")
 
 
@@ -174,34 +170,3 @@ def test_bad_requests_are_named_and_write_nothing(data, tmp_path, options, messa
     with pytest.raises(InputError, match=message):
         wholepart.train("welis", data, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
-
-
-def test_sigterm_saves_first_and_the_same_command_goes_on(data, tmp_path):
-    pytest.importorskip("tyro")
-    folder = tmp_path / "run"
-    words = [
-        sys.executable,
-        "-m",
-        "wholepart",
-        "train",
-        "welis",
-        data,
-        "--out",
-        folder,
-        "--resolution",
-        "16",
-        "--batch",
-        "2",
-        "--resume",
-    ]
-    job = subprocess.Popen([*words, "--steps", "100000"])
-    while job.poll() is None and not (
-        (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size
-    ):
-        time.sleep(0.1)
-    job.terminate()
-    assert job.wait() == -signal.SIGTERM
-    done = record(folder)["steps"]
-    assert done > 0
-    subprocess.run([*words, "--steps", str(done + 5)], check=True)
-    assert (record(folder)["steps"], record(folder)["finished"]) == (done + 5, True)

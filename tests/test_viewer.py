@@ -97,7 +97,7 @@ def test_objects_are_picked_edited_and_downloaded(browser, clevr):
         with tab.expect_download() as download:
             tab.get_by_text("Download the export").click()
         index = json.loads(ZipFile(download.value.path()).read("scene.json"))
-        assert index["objects"][k]["position"][0] == pytest.approx(before[0] + 1.5, abs=0.01)
+        assert index["objects"][k]["position"][0] == pytest.approx(float(before[0]) + 1.5, abs=0.01)
 
         pictures = [canvas(tab)]
         for mode in ("image", "labels", "depth", "single object", "uncertainty"):

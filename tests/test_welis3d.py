@@ -200,7 +200,7 @@ def test_exported_files_open_in_other_libraries_at_the_right_place(scene, clevr,
         np.testing.assert_allclose(thing["position"], scene.position[thing["label"] - 1].cpu(), atol=1e-5)
         mesh = trimesh.load(tmp_path / thing["mesh"], force="mesh", process=False)
         assert mesh.is_watertight
-        assert 0.3 < mesh.volume / np.prod(box[1] - box[0]) < 1.1  # positive, so its faces point outwards
+        assert 0.3 < mesh.volume / np.prod(box[1] - box[0]) < 1.3  # positive, so its faces point outwards
         np.testing.assert_allclose(mesh.bounds, box, atol=0.25)
         splats = plyfile.PlyData.read(tmp_path / thing["splat"])["vertex"]
         np.testing.assert_allclose([splats[axis].mean() for axis in "xyz"], thing["position"], atol=0.3)

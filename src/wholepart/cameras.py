@@ -15,6 +15,7 @@ from wholepart.errors import InputError
 from wholepart.tensors import Array, Bundle, as_tensor, first_place
 
 ViewpointRule = Literal["ring", "free"]
+MAX_PIXELS = (1 << 29) // 3  # of one view: 178 megapixels
 
 
 def view_indices(views: Iterable[int], count: int) -> list[int]:
@@ -67,6 +68,8 @@ class Cameras(Bundle):
             )
         if size is not None and (len(size) != 2 or min(size) < 1):
             raise InputError(f"size must be a positive (height, width), not {size}")
+        if size is not None and size[0] * size[1] > MAX_PIXELS:
+            raise InputError(f"a view of {size[1]}x{size[0]} is past the limit of {MAX_PIXELS:,} pixels")
         fields = {name: _checked(name, tensor.to(valid.device), valid) for name, tensor in fields.items()}
         self.pose, self.intrinsics, self.viewpoint = (fields.get(name) for name in given)
         self.valid = valid

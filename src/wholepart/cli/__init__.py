@@ -1,10 +1,12 @@
 """The ``wholepart`` command. A command's module imports PyTorch only once its arguments are parsed."""
 
 import os
+import signal
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 
@@ -25,6 +27,8 @@ COMMANDS = {
     "data show": "Say what was understood of a data set, check its cameras, and draw some of it.",
     "data convert": "Write a data set as a scene file.",
 }
+
+NO_MEMORY = ("can't allocate memory", "out of memory")  # PyTorch's words on a CPU and on a GPU
 
 started = time.monotonic()
 """When the current command began: ``train --minutes`` counts from here."""
@@ -47,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(problem + _help(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _tidy_termination():
             warnings.showwarning = partial(_show_warning, set())
             import_module(f"wholepart.cli.{command.replace(' ', '_')}").main(words[len(command.split()) :])
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -56,10 +60,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError, FloatingPointError) as error:
         print(f"wholepart: error: {error}", file=sys.stderr)
         return 1
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in NO_MEMORY):
+            raise
+        print("wholepart: error: out of memory; lower --batch, --size or the number of views", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("wholepart: interrupted" + "; add --resume to go on" * (command == "train"), file=sys.stderr)
         return 130
     return 0
+
+
+@contextmanager
+def _tidy_termination() -> Iterator[None]:
+    """SIGTERM first unwinds the command, which removes its unfinished files."""
+    received: list[int] = []
+
+    def unwind(number: int, frame: object) -> None:
+        received.append(number)
+        raise SystemExit
+
+    previous = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _show_warning(shown: set[str], message: object, category: type[Warning], *place: object) -> None:

@@ -1,5 +1,6 @@
 """``wholepart train``. The flags after its own are the fields of the model's config."""
 
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -55,8 +56,9 @@ def main(words: list[str]) -> None:
     from wholepart.training.job import train
 
     train(**vars(job), started=cli.started, **settings)
-    record = Record.read(job.out.expanduser())
-    print(f"{job.out} is finished: {record.steps} steps in {record.seconds / 60:.1f} minutes; see its preview.png")
+    if os.environ.get("RANK", "0") == "0":
+        record = Record.read(job.out.expanduser())
+        print(f"{job.out} is finished: {record.steps} steps in {record.seconds / 60:.1f} minutes; see its preview.png")
 
 
 def _settings(model: str, config: Config, words: list[str]) -> Config:

@@ -13,6 +13,7 @@ FORMAT = 1
 MAX_VIEW_VALUES = 1 << 29  # in one field of one view: a picture of 178 megapixels
 MAX_SCENE_VALUES = 1 << 30  # of one field of one scene, in memory at once: 170 views of 1920x1080
 MAX_SCENES, MAX_VIEWS = 20_000_000, 100_000
+MAX_AXES = {"K": (255, "objects"), "D": (1024, "numbers in a viewpoint vector")}
 
 # A letter is a size that all fields must agree on.
 LAYOUT: dict[str, tuple[type, str]] = {
@@ -106,6 +107,8 @@ def check_layout(fields: Mapping[str, Field], origin: str) -> None:
             raise InputError(
                 f"{origin}: '{name}' has type {dtype}; expected {np.dtype(kind)}" + ", 0 to 255" * (name in INTENSITIES)
             )
+        for most, what in (limit for axis, limit in MAX_AXES.items() if sizes.get(axis, 0) > limit[0]):
+            raise InputError(f"{origin}: '{name}' has shape {shape}, past the limit of {most} {what}")
         if shape[0] > MAX_SCENES or sizes["V"] > MAX_VIEWS or math.prod(shape[1 + has_views(name) :]) > MAX_VIEW_VALUES:
             raise InputError(
                 f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "

@@ -1,5 +1,6 @@
 """Reading and writing the HDF5 scene file."""
 
+import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from wholepart.errors import InputError
 from wholepart.files import replacing
 
 COMPRESSED = ("label", "owner", "amodal", "appearance", "background")  # images stay raw, to be read at full speed
+MAX_PACKING, SMALL_BYTES = 10_000, 1 << 28  # gzip packs a blank array about 1,000 times; a small one may be unwritten
 
 
 def read_scene_file(path: Path) -> SceneSet:
@@ -49,12 +51,24 @@ def open_hdf5(path: Path, names: Iterable[str]) -> tuple[dict[str, h5py.Dataset]
         file = h5py.File(path, "r")
         version = np.asarray(file.attrs.get("format", FORMAT)).ravel().tolist()
         arrays = {name: file[name] for name in names if name in file}
-    except (OSError, KeyError, RuntimeError) as error:
+        faults = {name: _fault(name, array) for name, array in arrays.items()}
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
         raise InputError(f"cannot read {path}: it is truncated, damaged or not HDF5 ({error})") from error
-    for name, array in arrays.items():
-        if not isinstance(array, h5py.Dataset):
-            raise InputError(f"{path}: '{name}' is a group; expected an array")
+    for name in filter(faults.get, faults):
+        raise InputError(f"{path}: '{name}' {faults[name]}")
     return arrays, version
+
+
+def _fault(name: str, array: object) -> str | None:
+    """HDF5 reads what was never written, and the missing sources of a virtual array, as zeros."""
+    if not isinstance(array, h5py.Dataset):
+        return "is a group; expected an array"
+    if array.external or array.is_virtual:
+        return "keeps its values in other files; copy them into this one"
+    claimed, held = math.prod(array.shape or ()) * array.dtype.itemsize, array.id.get_storage_size()
+    if claimed > max(MAX_PACKING * held, 0 if "image" in name else SMALL_BYTES):
+        return f"claims the shape {array.shape}, but the file holds only {held:,} bytes of it; write it again in full"
+    return None
 
 
 def _open_fields(path: Path) -> dict[str, Field]:

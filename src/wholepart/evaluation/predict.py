@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras, view_indices
-from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT, has_views
+from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT, MAX_SCENES, has_views
 from wholepart.data.scene_file import write_scene_file
 from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
@@ -107,8 +107,10 @@ def write_samples(model: Model, count: int, seed: int, path: Path) -> None:
 
 def invent(model: Model, count: int, seed: int) -> Iterator[Scene]:
     """`count` invented scenes in batches. The first ones depend on the seed alone, whatever the count."""
-    if count < 1 or seed < 0:
-        raise InputError(f"the count must be at least 1 and the seed at least 0, not {count} and {seed}")
+    if not 1 <= count <= MAX_SCENES or seed < 0:
+        raise InputError(
+            f"the count must be at least 1 and at most {MAX_SCENES:,}, and the seed at least 0, not {count} and {seed}"
+        )
     seeds = np.random.default_rng(seed)
     for start in range(0, count, SAMPLE_BATCH):
         yield model.sample(SAMPLE_BATCH, seed=int(seeds.integers(2**63)))[: count - start]

@@ -23,6 +23,11 @@ class Frame:
     distance: float
     """Of a usual camera from the origin, in stage units."""
 
+    def __post_init__(self) -> None:
+        rows = torch.tensor([self.origin, *self.axes, [self.unit, self.distance, 1]], dtype=torch.float32)
+        if rows.shape != (5, 3) or not rows.isfinite().all() or rows[4].min() <= 0 or abs(rows[1:4].det() - 1) > 0.01:
+            raise InputError("the cameras' stage has no finite origin, axes and size")
+
     @staticmethod
     def of(pose: Tensor, intrinsics: Tensor, size: tuple[int, int]) -> "Frame":
         """The stage of cameras (N, 4, 4) and (N, 4)."""

@@ -26,6 +26,15 @@ class Rig:
     frame: dict[str, Any] | None
     """The fields of the cameras' `Frame`, if they have poses and intrinsics."""
 
+    def __post_init__(self) -> None:
+        """It may come from someone else's file."""
+        if not isinstance(self.height, int) or not isinstance(self.width, int):
+            raise ValueError(f"the size {self.size} is not in whole pixels")
+        if self.viewpoint_rule not in (None, *get_args(ViewpointRule)) or not isinstance(self.remembered, dict):
+            raise ValueError("the viewpoint rule or the remembered cameras are not valid")
+        if (cameras := self.cameras()).batch_size is not None or cameras.num_views > REMEMBERED_VIEWS:
+            raise ValueError(f"the remembered cameras are not up to {REMEMBERED_VIEWS} of one scene")
+
     @staticmethod
     def of(cameras: Cameras, first: Cameras, rule: ViewpointRule | None = None) -> "Rig":
         """The rig of a large batch of training scenes. It remembers the one with the most views among `first`.

@@ -35,9 +35,14 @@ class Window:
         )
 
     def paste(self, patches: Tensor, size: tuple[int, int]) -> Tensor:
-        """(B, C, cells, cells) to (B, C, H, W), as two matrix products, whose gradient is cheap."""
+        """(B, C, cells, cells) to (B, C, H, W), as two matrix products, whose gradient is cheap.
+
+        Patches of one cell fill the window.
+        """
         at = (torch.arange(max(size), device=patches.device) - self.centre[..., None]) / self.step[..., None]
         x, y = (1 - (at[:, :, None] - self._offsets()[:, None]).abs()).relu_().unbind(1)
+        if patches.shape[2:] == (1, 1):
+            x, y = x.sum(1, keepdim=True), y.sum(1, keepdim=True)
         across = torch.bmm(patches.flatten(1, 2), x[..., : size[1]]).unflatten(1, patches.shape[1:3])
         return y[:, None, :, : size[0]].mT @ across
 

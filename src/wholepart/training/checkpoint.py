@@ -1,18 +1,19 @@
-"""Everything needed to go on training, in one file that is replaced atomically."""
+"""Everything needed to go on training, in one file that is replaced atomically, and in a spare copy."""
 
 import json
+import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from torch import Tensor
 
-from wholepart.errors import InputError
+from wholepart.errors import DataWarning, InputError
 from wholepart.models.base import Model
 from wholepart.training.geco import Geco
 from wholepart.training.schedule import Position
 from wholepart.training.weights import read_tensors, restore, write_tensors
 
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINTS = CHECKPOINT, SPARE = "checkpoint.safetensors", "checkpoint-spare.safetensors"
 
 
 @dataclass
@@ -29,12 +30,24 @@ def write_checkpoint(folder: Path, model: Model, state: State) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     tensors |= {f"{i}/{name}": tensor for i, moments in state.optimiser.items() for name, tensor in moments.items()}
     plain = {"position": asdict(state.position), "geco": state.geco and asdict(state.geco)}
-    write_tensors(folder / CHECKPOINT, tensors, {"state": json.dumps(plain)})
+    for name in CHECKPOINTS:
+        write_tensors(folder / name, tensors, {"state": json.dumps(plain)})
 
 
-def read_checkpoint(folder: Path, model: Model) -> State:
-    """Loads the checkpoint's weights into `model`, and gives the rest."""
-    path = folder / CHECKPOINT
+def read_checkpoint(folder: Path, model: Model) -> State | None:
+    """Loads the checkpoint's weights into `model`, and gives the rest; None if the folder has no checkpoint."""
+    paths = [folder / name for name in CHECKPOINTS if (folder / name).is_file()]
+    for path in paths:
+        try:
+            return _read(path, model)
+        except InputError:
+            if path == paths[-1]:
+                raise
+            warnings.warn(f"{path} is damaged; going on from its spare copy", DataWarning, stacklevel=2)
+    return None
+
+
+def _read(path: Path, model: Model) -> State:
     tensors, metadata = read_tensors(path)
     groups: dict[str, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():

@@ -26,7 +26,7 @@ from wholepart.files import replacing
 from wholepart.memory import keep_freed_memory
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
-from wholepart.training.checkpoint import CHECKPOINT, State, read_checkpoint, write_checkpoint
+from wholepart.training.checkpoint import CHECKPOINT, CHECKPOINTS, SPARE, State, read_checkpoint, write_checkpoint
 from wholepart.training.feed import Feed
 from wholepart.training.loop import Loop
 from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD, Monitor, RunMonitor
@@ -39,7 +39,7 @@ from wholepart.views import Views
 
 DEFAULT_MINUTES = 10.0
 PREVIEW, USAGE, USAGE_SCENES = "preview.png", "usage.json", 16
-RUN_FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, PREVIEW, USAGE, RECORD)
+RUN_FILES = (*CHECKPOINTS, WEIGHTS, METRICS, CURVES, PREVIEW, USAGE, RECORD)
 
 
 def train(
@@ -84,7 +84,8 @@ def train(
     config = config.changed(settings)
     earlier = Record.read(folder) if resume and (folder / RECORD).is_file() else None
     keep_freed_memory()
-    accelerator = Accelerator(cpu=not torch.cuda.is_available())  # without `cpu`, CPU processes would train apart
+    # Without `cpu`, CPU processes would train apart. The models themselves choose what runs in bfloat16.
+    accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
     if earlier is None and accelerator.is_main_process:
         _check_free(folder, force=force)
 
@@ -102,23 +103,26 @@ def train(
     else:
         _check_same(folder, earlier, asdict(config) | {"seed": earlier.seed if seed is None else seed}, about)
         if earlier.finished:
-            return load(folder)
+            try:
+                return load(folder)
+            except InputError:  # damaged weights are written again from the checkpoint
+                if not (folder / CHECKPOINT).is_file():
+                    raise
         record, budget = earlier, budget or Budget(**earlier.budget)  # type: ignore[arg-type]
     totals = {name: value for name, value in asdict(budget).items() if value is not None}
     record = replace(
         record, budget=totals, processes=accelerator.num_processes, device=accelerator.device.type, version=__version__
     )
 
-    network, state = build(record), State()
-    if earlier is not None and (folder / CHECKPOINT).is_file():
-        state = read_checkpoint(folder, network)
-    elif record.init is not None:
-        restore(network, load(record.init).state_dict(), find_run(record.init))
+    network = build(record)
+    if (state := None if earlier is None else read_checkpoint(folder, network)) is None:
+        if record.init is not None:
+            restore(network, load(record.init).state_dict(), find_run(record.init))
+        state, record.steps, record.seconds = State(), 0, 0.0
     if not network.single_view and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
         warnings.warn(fault, DataWarning, stacklevel=2)
-    network.to(accelerator.device).infer(
-        _examples(network, feed)[:1], seed=0
-    )  # data that it cannot take fails before any writing
+    # Data that the model cannot take fails before any writing.
+    network.to(accelerator.device).infer(_examples(network, feed)[:1], seed=0)
     accelerator.wait_for_everyone()
 
     with ExitStack() as stack:
@@ -134,15 +138,16 @@ def train(
 
         def save() -> None:
             if isinstance(monitor, RunMonitor):
-                record.finished = state.position.stage == len(stages)
-                _save(folder, record, network, state, monitor, feed)
+                _save(folder, record, network, state, monitor, feed, finished=state.position.stage == len(stages))
 
         with deferred_signals() as interrupted, torch.enable_grad():
             origin = started - state.position.seconds
-            Loop(
+            finished = Loop(
                 network, stages, feed, budget, record.seed, state, accelerator, monitor, save, interrupted, origin
             ).run()
-    accelerator.wait_for_everyone()
+            accelerator.wait_for_everyone()  # a launcher kills all processes once one has ended
+    if not finished:  # the signal came to another process
+        raise KeyboardInterrupt
     return load(folder)
 
 
@@ -158,7 +163,10 @@ def _examples(model: Model, feed: Feed) -> Views:
     return feed.batch(4, 1, np.random.default_rng(0)) if model.single_view else feed.first(4)
 
 
-def _save(folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed) -> None:
+def _save(
+    folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed, *, finished: bool
+) -> None:
+    """A run counts as finished only once all its files are there."""
     monitor.flush()
     write_checkpoint(folder, model, state)
     write_tensors(folder / WEIGHTS, model.state_dict())
@@ -168,11 +176,13 @@ def _save(folder: Path, record: Record, model: Model, state: State, monitor: Run
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )
-    with warnings.catch_warnings(action="default" if record.finished else "ignore", category=SlotsFullWarning):
+    with warnings.catch_warnings(action="default" if finished else "ignore", category=SlotsFullWarning):
         save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
     monitor.draw_curves()
-    if record.finished:
+    if finished:
         _report_usage(folder, model, feed, monitor)
+        replace(record, finished=True).write(folder)
+        (folder / SPARE).unlink()
 
 
 def _report_usage(folder: Path, model: Model, feed: Feed, monitor: RunMonitor) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.utils import broadcast
 from torch import Tensor
 
 from wholepart.models.base import Model, Stage
@@ -92,16 +93,19 @@ class Loop:
             terms = stage.objective(views.to(accelerator.device), at.stage_step, progress)
         loss = terms.loss if terms.kl is None else terms.loss + beta * terms.kl
         optimiser.zero_grad()
-        accelerator.backward(loss)
-        parameters = [p for group in optimiser.param_groups for p in group["params"] if p.grad is not None]
+        loss.backward()
+        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
         self._share_gradients(parameters)
         norm = torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM[stage.recipe], foreach=True)
 
-        figures = {"loss": loss, "gradient_norm": norm, "kl": terms.kl, "error": terms.error, **terms.notes}
-        known = {name: value.detach() for name, value in figures.items() if value is not None}
-        values = dict(zip(known, self._mean(torch.stack(list(known.values()))).tolist(), strict=True))
-        if not all(map(math.isfinite, values.values())):
+        figures = {"loss": loss, "gradient_norm": norm, "kl": terms.kl, "error": terms.error}
+        shared = {name: value for name, value in figures.items() if value is not None}
+        # Which notes there are depends on the batch, so they stay each process's own.
+        numbers = torch.stack([*self._mean(torch.stack(list(shared.values())).detach()), *terms.notes.values()])
+        values = dict(zip([*shared, *terms.notes], numbers.tolist(), strict=True))
+        if not all(math.isfinite(values[name]) for name in shared):
             return {}
+        values = {name: value for name, value in values.items() if math.isfinite(value)}
         for group in optimiser.param_groups:
             group["lr"] = lr
         optimiser.step()
@@ -110,12 +114,17 @@ class Loop:
         return values | {"lr": lr} | ({} if terms.kl is None else {"beta": beta})
 
     def _share_gradients(self, parameters: list[Tensor]) -> None:
-        # DistributedDataParallel does not allow the autograd.grad calls of iterative inference.
-        if self.accelerator.num_processes > 1:
-            gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-            mean = self._mean(torch.cat([gradient.flatten() for gradient in gradients]))
-            for gradient, part in zip(gradients, mean.split([g.numel() for g in gradients]), strict=True):
-                gradient.copy_(part.view(gradient.shape))
+        """A parameter gets the mean if any process used it.
+
+        DistributedDataParallel does not allow the autograd.grad calls of iterative inference.
+        """
+        if self.accelerator.num_processes == 1:
+            return
+        pieces = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
+        pieces.append(pieces[0].new_tensor([parameter.grad is not None for parameter in parameters]))
+        *means, used = self._mean(torch.cat(pieces)).split([len(piece) for piece in pieces])
+        for parameter, mean, wanted in zip(parameters, means, used.tolist(), strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(mean.view(parameter.shape)) if wanted else None
 
     def _mean(self, values: Tensor) -> Tensor:
         """The mean over processes."""
@@ -128,5 +137,4 @@ class Loop:
             views = self.feed.survey(stage.views, np.random.default_rng(self.seed))
             with torch.no_grad(), seeded(self.seed, self.accelerator.device):
                 hook(views.to(self.accelerator.device))
-            for buffer in self.model.buffers():  # a GPU need not give every process the very same result
-                buffer.copy_(self._mean(buffer))
+            broadcast(self.model.state_dict())  # other machines and GPUs need not give the very same result

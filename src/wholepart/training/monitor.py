@@ -76,7 +76,8 @@ class RunMonitor(Monitor, ExitStack):
         if not self.pending:
             return
         last, steps = self.pending[-1], [entry.pop("values") for entry in self.pending]
-        means = {name: float(f"{fmean(values[name] for values in steps):.6g}") for name in steps[0]}
+        names = dict.fromkeys(name for values in steps for name in values)
+        means = {name: float(f"{fmean(values[name] for values in steps if name in values):.6g}") for name in names}
         self.rows.append(last | means)
         self.pending = []
         print(json.dumps(self.rows[-1]), file=self.log, flush=True)
@@ -108,9 +109,8 @@ def read_rows(path: Path, last_step: float = math.inf) -> list[dict[str, Any]]:
     rows = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
-            row = json.loads(line)
-        except ValueError:
+            if (row := json.loads(line))["step"] <= last_step and "stage" in row:
+                rows.append(row)
+        except (ValueError, KeyError, TypeError):
             continue
-        if row["step"] <= last_step:
-            rows.append(row)
     return rows

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from wholepart.errors import InputError
 from wholepart.files import replacing
@@ -36,6 +36,16 @@ class Record:
     finished: bool = False
     version: str = __version__
 
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            kind: Any = dict if get_origin(field.type) is dict else int | float if field.type is float else field.type
+            if not isinstance(getattr(self, field.name), kind):
+                raise TypeError(f"{field.name} cannot be {getattr(self, field.name)!r:.40}")
+        if not self.data.keys() >= {"name", "scenes", "hash"} or not 0 <= self.seed < 2**63:
+            raise ValueError("its data or its seed is not valid")
+        if self.budget.keys() - {"minutes", "steps"} or not all(amount > 0 for amount in self.budget.values()):
+            raise ValueError("its budget is not valid")
+
     @staticmethod
     def read(folder: Path) -> "Record":
         path = folder / RECORD
@@ -47,7 +57,7 @@ class Record:
                 return Record(**{field.name: values[field.name] for field in fields(Record)})
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error}); restore it from a copy") from error
         raise InputError(
             f"{path} has format {version!r}, but this wholepart reads format {FORMAT}; "

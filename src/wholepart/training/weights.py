@@ -1,5 +1,6 @@
 """Model weights on disk, as safetensors. Nothing is ever unpickled."""
 
+import zlib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,7 +18,7 @@ from wholepart.models.rig import Rig
 from wholepart.parts.randomness import seeded
 from wholepart.training.record import RECORD, Record, find_run
 
-WEIGHTS = "weights.safetensors"
+WEIGHTS, CHECKSUM = "weights.safetensors", "crc32"
 
 
 @torch.inference_mode(False)  # inference takes gradients through the weights
@@ -27,7 +28,7 @@ def load(run: str | PathLike[str], device: torch.device | str = "cpu") -> Model:
     record = Record.read(folder)
     try:
         model = build(record)
-    except (TypeError, IndexError, ValueError) as error:
+    except (TypeError, LookupError, ValueError) as error:
         raise InputError(f"{folder / RECORD} is damaged ({error}); restore it from a copy") from error
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"{folder} has no {WEIGHTS}; if its training was cut short, go on with 'train --resume'")
@@ -56,21 +57,32 @@ def restore(model: Model, weights: Mapping[str, Tensor], origin: Path) -> None:
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors of a safetensors file, and its metadata."""
+    """The tensors of a safetensors file, and its metadata. Other programs write no checksum."""
     try:
         with safe_open(path, "pt") as file:
             tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(f"{path} is truncated or damaged ({error}); restore it from a copy") from error
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+    metadata = metadata or {}
+    if CHECKSUM in metadata and metadata.pop(CHECKSUM) != _checksum(tensors, metadata):
+        raise InputError(f"{path} is damaged: it fails its checksum; restore it from a copy")
+    if not all(tensor.float().isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path} is damaged: it holds NaN or infinite numbers; restore it from a copy")
-    return tensors, metadata or {}
+    return tensors, metadata
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise FloatingPointError(f"training has diverged, so {path} was left as it was; train again with a lower --lr")
+    plain, metadata = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata or {}
     with replacing(path) as target:
-        target.write_bytes(
-            save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata)
-        )
+        target.write_bytes(save(plain, metadata | {CHECKSUM: _checksum(plain, metadata)}))
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    """CRC-32 of the metadata, then of each tensor's name, type and bytes, in the order of their names."""
+    crc = zlib.crc32("".join(name + text for name, text in sorted(metadata.items())).encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(f"{name}{tensors[name].dtype}".encode(), crc)
+        crc = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"

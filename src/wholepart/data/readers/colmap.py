@@ -65,7 +65,8 @@ def colmap_shots(folder: Folder, files: list[Path]) -> Shots:
                 (size, upright, pose @ OPENCV_AXES, intrinsics * np.tile(np.divide(size, declared), 2), distortion)
             )
             paths.append(str(path.absolute()))
-    return Shots(str(files[1]), paths, np.array(rows, ROW), True, missing)
+    with np.errstate(over="ignore"):  # what float32 cannot hold is named later, as an infinite pose
+        return Shots(str(files[1]), paths, np.array(rows, ROW), True, missing)
 
 
 _PICTURE_PLACES = [("images",), (), ("input",), ("images_2",), ("images_4",), ("images_8",)]

@@ -80,6 +80,8 @@ def reading(path: Path | str, what: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"cannot read {path} as {what}: it claims more values than memory holds") from error
     except KeyError as error:
         raise InputError(f"cannot read {path} as {what}: it has no {error}") from error
     except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, EOFError, RecursionError) as error:

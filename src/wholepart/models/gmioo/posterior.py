@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.stick_breaking import stick_breaking_kl, unordered_presence_kl
@@ -31,7 +33,11 @@ class Posterior:
         """For each scene: the squared error of the blended image, and that expected of a draw from the mixture."""
         stack = self.stack
         blend, share, rest = stack.compose(self.logit.sigmoid())
-        own = (share * (image[:, None] - stack.colour).square().sum(2)).sum((1, 2, 3))
-        return (image - blend).square().sum((1, 2, 3)), own + (rest * (image - stack.background).square()).sum(
-            (1, 2, 3)
-        )
+        own = (share * _squared_error(stack.colour, image[:, None]).sum(2)).sum((1, 2, 3))
+        behind = (rest * _squared_error(stack.background, image)).sum((1, 2, 3))
+        return _squared_error(blend, image).sum((1, 2, 3)), own + behind
+
+
+def _squared_error(colour: Tensor, image: Tensor) -> Tensor:
+    """In one pass over memory, forwards and backwards."""
+    return mse_loss(*torch.broadcast_tensors(colour, image), reduction="none")

@@ -1,0 +1,72 @@
+"""The sets that MuJoCo renders. They need EGL or OSMesa."""
+
+from ctypes.util import find_library
+
+import numpy as np
+import pytest
+import torch
+from conftest import read_h5
+
+import wholepart
+from wholepart.data.generators import simulated
+
+pytest.importorskip("mujoco")
+pytest.importorskip("tyro")
+rendered = pytest.mark.skipif(not (find_library("OSMesa") or find_library("EGL")), reason="no EGL or OSMesa")
+
+
+def check_masks(made):
+    """A pixel shows an object exactly if a complete one covers it, and then one of those."""
+    covered, label = made["amodal"] > 0, made["label"].astype(int)
+    assert np.array_equal(covered.any(2), label > 0)
+    assert np.take_along_axis(covered, (label[:, :, None] - 1).clip(0), 2)[:, :, 0][label > 0].all()
+    assert np.array_equal(covered.any((1, 3, 4)).sum(1), made["count"])
+
+
+def misplacement(made, k):
+    """In pixels: from the middle of a ball's mask to where the cameras put its centre, if the image has all of it."""
+    errors = []
+    for scene, view in np.ndindex(made["pose"].shape[:2]):
+        mask, (fx, fy, cx, cy) = made["amodal"][scene, view, k] > 0, made["intrinsics"][scene, view]
+        if mask.any() and mask.sum() == mask[1:-1, 1:-1].sum():
+            x, y, z, _ = np.linalg.inv(made["pose"][scene, view]) @ [*made["position"][scene, k], 1]
+            errors.append(np.argwhere(mask).mean(0) + 0.5 - [cy - fy * y / -z, cx + fx * x / -z])
+    assert len(errors) > 4
+    return np.abs(errors).max()
+
+
+@rendered
+def test_a_tabletop_has_what_was_asked_for_and_true_cameras(command, tmp_path):
+    words = "--objects 2,9 --shapes Sphere --textures stripes,dots --cameras free --views 3 --size 128x96 --scenes 6"
+    assert command("data", "make", "tabletop", *words.split(), "--out", tmp_path / "set.h5")[0] == 0
+    made = read_h5(tmp_path / "set.h5")
+    assert (made["amodal"].shape, set(made["count"].tolist())) == ((6, 3, 9, 96, 128), {2, 9})
+    assert not np.allclose(made["pose"][0], made["pose"][1])
+    check_masks(made)
+    assert misplacement(made, 0) < 0.5
+    colourful = np.ptp(made["image"], axis=-1) > 0.3 * made["image"].max(-1)
+    assert (colourful == (made["label"] > 0)).mean() > 0.98  # the images are of the same scenes, the same way up
+
+
+@rendered
+def test_jaco_is_generated_once_and_follows_its_seed(command, tmp_path, monkeypatch):
+    pytest.importorskip("dm_control")
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    monkeypatch.setitem(simulated.SPLITS, "test", 3)
+    made = wholepart.read("jaco").arrays(range(3))
+    check_masks(made)
+    assert misplacement(made, 1) < 0.6
+    assert command("data", "make", "jaco", "--scenes", 2, "--out", tmp_path / "two.h5")[0] == 0
+    assert np.array_equal(read_h5(tmp_path / "two.h5")["image"], made["image"][:2])
+    monkeypatch.delattr(simulated, "simulate")
+    assert len(wholepart.read("jaco:test")) == 3
+
+
+def test_mistakes_and_a_missing_graphics_library_are_named(refused, tmp_path, monkeypatch):
+    words = "data", "make", "tabletop", "--out", tmp_path / "set.h5"
+    refused("choose the shapes from cube", *words, "--shapes", "duck")
+    refused("between 1 and 32", *words, "--objects", 33)
+    refused("jaco has no choice of --objects", "data", "make", "jaco", *words[3:], "--objects", 3)
+    monkeypatch.setenv("MUJOCO_GL", "disabled")
+    refused("libosmesa6", *words, "--scenes", 1)
+    assert not list(tmp_path.iterdir())
