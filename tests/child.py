@@ -41,7 +41,8 @@ class Job:
             os.kill(self.process.pid, number)
         self.process.join(PATIENCE)
         assert self.process.exitcode is not None
-        assert "Traceback" not in (output := self.log.read_text()), output
+        output = self.log.read_text()
+        assert "Traceback" not in output, output
         return self.process.exitcode, output
 
 

@@ -20,7 +20,8 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "new-model"], ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere_and_its_python_runs(page, tmp_path, monkeypatch):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        assert (target := page.parent / file if file else page).exists()
+        target = page.parent / file if file else page
+        assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

@@ -52,7 +52,8 @@ def test_killed_at_20_random_moments_a_run_ends_as_an_unbroken_one(train, tmp_pa
         assert job.until(lambda watched=watched, before=before: stamp(watched) != before)
         time.sleep(rng.uniform(0, 0.3) ** 2)
         assert job.end(signal.SIGKILL)[0] == -signal.SIGKILL
-        reached.append(record(folder)["steps"])
+        if (path := folder / "checkpoint.safetensors").exists():
+            reached.append(json.loads(read_tensors(path)[1]["state"])["position"]["step"])
     assert reached == sorted(reached)
     assert len(set(reached)) > 5
     assert (train().end()[0], whole.end()[0]) == (0, 0)
@@ -99,15 +100,19 @@ def test_a_full_disk_or_a_torn_checkpoint_leaves_the_last_good_one(train, tmp_pa
     assert same_weights(wholepart.load(folder), wholepart.load(tmp_path / "whole"))
 
 
-WRITERS = [("infer", RUN, "clevr-mv"), ("sample", RUN, "--count", 5000), ("data", "convert", "rgb1-shapes:train")]
+WRITERS = {
+    "infer": ("infer", "gmioo-rgb3-shapes", "rgb3-shapes", "--posterior-samples", 0, "--iterations", 0),
+    "sample": ("sample", "gmioo-rgb3-shapes", "--count", 50_000),
+    "convert": ("data", "convert", "rgb1-shapes:train"),
+}
 
 
-@pytest.mark.parametrize("words", WRITERS, ids=["infer", "sample", "convert"])
+@pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "full disk"])
-def test_an_interrupted_writer_leaves_the_old_file_and_no_new_one(start, tmp_path, words, fault):
+def test_an_interrupted_writer_leaves_the_old_file_and_no_new_one(start, tmp_path, writer, fault):
     (out := tmp_path / "out/out.h5").parent.mkdir()
     out.write_text("the old one")
-    job = start(*words, "--out", out, "--force", file_bytes=200_000 if fault == "full disk" else None)
+    job = start(*WRITERS[writer], "--out", out, "--force", file_bytes=200_000 if fault == "full disk" else None)
     if fault != "full disk":
         assert job.until(lambda: any(path.stat().st_size > 10_000 for path in out.parent.iterdir()))
     status, output = job.end(getattr(signal, fault, None))

@@ -1,15 +1,14 @@
 """The ``wholepart`` command. A command's module imports PyTorch only once its arguments are parsed."""
 
 import os
-import signal
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
+from wholepart.cli.stopping import unwinding_signals
 from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.version import __version__
 
@@ -51,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(problem + _help(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     try:
-        with warnings.catch_warnings(), _tidy_termination():
+        with warnings.catch_warnings(), unwinding_signals():
             warnings.showwarning = partial(_show_warning, set())
             import_module(f"wholepart.cli.{command.replace(' ', '_')}").main(words[len(command.split()) :])
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -69,24 +68,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("wholepart: interrupted" + "; add --resume to go on" * (command == "train"), file=sys.stderr)
         return 130
     return 0
-
-
-@contextmanager
-def _tidy_termination() -> Iterator[None]:
-    """SIGTERM first unwinds the command, which removes its unfinished files."""
-    received: list[int] = []
-
-    def unwind(number: int, frame: object) -> None:
-        received.append(number)
-        raise SystemExit
-
-    previous = signal.signal(signal.SIGTERM, unwind)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-        if received:
-            signal.raise_signal(signal.SIGTERM)
 
 
 def _show_warning(shown: set[str], message: object, category: type[Warning], *place: object) -> None:

@@ -1,7 +1,8 @@
 """Reading and writing the HDF5 scene file."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,21 +24,38 @@ def read_scene_file(path: Path) -> SceneSet:
 
 def write_scene_file(path: Path, batches: Iterable[Mapping[str, np.ndarray]], scenes: int, views: int) -> None:
     """A batch is the next scenes, or the next views of one. The file appears only when it is complete."""
-    with replacing(path) as target, h5py.File(target, "w") as file:
+    with replacing(path) as target, _created(target) as file:
         file.attrs["format"], scene, view = FORMAT, 0, 0
+        fields: dict[str, h5py.Dataset] = {}  # kept open: h5py only prints a write that fails as one is dropped
         for batch in batches:
             count, span = batch["image"].shape[:2]
             for name, array in batch.items():
                 where = (slice(scene, scene + count), slice(view, view + span))[: 1 + has_views(name)]
-                if name not in file:
+                if name not in fields:
                     shape = (scenes, views)[: len(where)] + array.shape[len(where) :]
                     packing = {"chunks": (1, *array.shape[1:]), "compression": "gzip", "compression_opts": 1}
-                    file.create_dataset(
+                    fields[name] = file.create_dataset(
                         name, shape, LAYOUT[name][0], **(packing if name in COMPRESSED and array.size else {})
                     )
-                file[name][where] = array
+                fields[name][where] = array
             view = (view + span) % views
             scene += 0 if view else count
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[h5py.File]:
+    """On a full disk, closing fails too, and with a RuntimeError."""
+    file = h5py.File(path, "w")
+    try:
+        yield file
+    except BaseException:
+        with suppress(RuntimeError, OSError):
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(f"cannot finish {path}; the disk may be full ({error})") from error
 
 
 def write_set(path: Path, scenes: SceneSet) -> None:

@@ -56,7 +56,8 @@ def mean_over_views(values: Tensor, valid: Tensor) -> Tensor:
 
 def read_maps(maps: Tensor, at: Tensor) -> Tensor:
     """Bilinear look-up in maps (..., C, H, W) at points (..., P, 2), as x and y in [-1, 1]. Gives (..., C, P)."""
-    points = at.expand(*maps.shape[:-3], -1, -1).flatten(0, -3)[:, None]
+    # At a NaN point, as in a diverging step, grid_sample's backward pass writes out of bounds.
+    points = at.nan_to_num(0, 2, -2).expand(*maps.shape[:-3], -1, -1).flatten(0, -3)[:, None]
     values = nn.functional.grid_sample(maps.flatten(0, -4), points, padding_mode="border", align_corners=False)
     return values[:, :, 0].unflatten(0, maps.shape[:-3])
 
