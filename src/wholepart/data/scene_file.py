@@ -1,6 +1,7 @@
 """Reading and writing the HDF5 scene file."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -26,7 +27,7 @@ def write_scene_file(path: Path, batches: Iterable[Mapping[str, np.ndarray]], sc
     """A batch is the next scenes, or the next views of one. The file appears only when it is complete."""
     with replacing(path) as target, _created(target) as file:
         file.attrs["format"], scene, view = FORMAT, 0, 0
-        fields: dict[str, h5py.Dataset] = {}  # kept open: h5py only prints a write that fails as one is dropped
+        fields: dict[str, h5py.Dataset] = {}
         for batch in batches:
             count, span = batch["image"].shape[:2]
             for name, array in batch.items():
@@ -44,8 +45,11 @@ def write_scene_file(path: Path, batches: Iterable[Mapping[str, np.ndarray]], sc
 
 @contextmanager
 def _created(path: Path) -> Iterator[h5py.File]:
-    """On a full disk, closing fails too, and with a RuntimeError."""
-    file = h5py.File(path, "w")
+    """Unbuffered, since HDF5 crashes at exit if a full disk kept it from writing an array's buffer as it closed."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_cache(0, 0, 0, 0)
+    access.set_sieve_buf_size(0)
+    file = h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access))
     try:
         yield file
     except BaseException:

@@ -29,7 +29,7 @@ def between(a: np.ndarray, b: np.ndarray) -> float:
     if min(len(a), len(b)) < 2:
         raise InputError("a Fréchet distance needs at least two images on each side")
     # With covariances R'R and S'S, the trace of the root of their product is the sum of the singular values of RS'.
-    r, s = (np.linalg.qr((x - x.mean(0)) / (len(x) - 1) ** 0.5, mode="r") for x in (a, b))
+    r, s = (np.asarray(np.linalg.qr((x - x.mean(0)) / (len(x) - 1) ** 0.5, mode="r")) for x in (a, b))
     spread = np.square(r).sum() + np.square(s).sum() - 2 * np.linalg.svd(r @ s.T, compute_uv=False).sum()
     return max(0.0, float(np.square(a.mean(0) - b.mean(0)).sum() + spread))
 

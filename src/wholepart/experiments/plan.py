@@ -119,7 +119,7 @@ class Run:
         if not plan.quiet and not ((folder / RECORD).is_file() and Record.read(folder).finished):
             print(f"training {folder}", flush=True)
         preset = "fast" if MODELS[model].presets.keys() == {"fast"} else plan.preset
-        job = budget | VARIANTS[variant] | {"preset": preset, "seed": self.seed, "quiet": plan.quiet}
+        job: dict[str, Any] = budget | VARIANTS[variant] | {"preset": preset, "seed": self.seed, "quiet": plan.quiet}
         train(model, self.training, folder, resume=True, **job)
         return folder
 

@@ -40,4 +40,5 @@ class Posterior:
 
 def _squared_error(colour: Tensor, image: Tensor) -> Tensor:
     """In one pass over memory, forwards and backwards."""
-    return mse_loss(*torch.broadcast_tensors(colour, image), reduction="none")
+    colour, image = torch.broadcast_tensors(colour, image)
+    return mse_loss(colour, image, reduction="none")

@@ -77,6 +77,7 @@ class FastNetworks(LearnedWorld, Networks):
             closeness = self.ring @ local.mT - 0.5 * (
                 local.square().sum(-1)[:, :, None] + self.ring.square().sum(1)[:, None]
             )
+            assert isinstance(look.pixels.area, Tensor)
             window = (6 * closeness).clamp(min=-20).exp() * look.pixels.area[:, None]
             window = window / (window.sum(-1, keepdim=True) + 0.5)
             inputs = evidence.clamp(-4, 4).mT

@@ -21,6 +21,7 @@ def spot(layers: Layers, pixels: Pixels, camera: Tensor, places: Places, size: t
     place, depth = (part[:, 0] for part in project(camera, anchors))
     at = pixels.at[:, 0] * edge
     radius = (places.radius / depth[..., 0]).gather(1, torch.cdist(at, place).argmin(2))  # of an object at each pixel
+    assert isinstance(pixels.area, Tensor)
     mass = wrong * pixels.area[:, 0] * (2 / max(size) / radius).square()
 
     apart = (torch.cdist(at, at) / radius[..., None]).square_()
