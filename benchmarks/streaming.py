@@ -1,16 +1,14 @@
 """Trains on 1,500 and on 15,000 scene folders: memory should stay flat, and training keep 80% of its speed.
 
-Run it on an idle Linux machine: python benchmarks/streaming.py
+python benchmarks/streaming.py
 """
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from PIL import Image
+from timing import command
 
 import wholepart
 
@@ -38,9 +36,7 @@ if __name__ == "__main__":
     for count in (1_500, 15_000):
         with tempfile.TemporaryDirectory() as folder:
             write_scenes(Path(folder, "data"), count)
-            words = f"train welis3d data --out run --steps {STEPS} --quiet".split()
-            job = subprocess.Popen([sys.executable, "-m", "wholepart", *words], cwd=folder, stdout=subprocess.DEVNULL)
-            peak = os.wait4(job.pid, 0)[2].ru_maxrss / 1e6
+            peak = command(f"train welis3d data --out run --steps {STEPS} --quiet", folder)
             rows = [json.loads(line) for line in Path(folder, "run/metrics.jsonl").read_text().splitlines()]
             first, *_, last = (row for row in rows if row["stage"] == "scenes")
             pace = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])

@@ -1,0 +1,45 @@
+"""What the benchmarks share. Run them on an idle Linux machine."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+Job = Callable[[], object]
+
+
+def seconds(job: Job, repeats: int = 1) -> float:
+    """The median."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def show(name: str, value: float, unit: str, limit: float | None = None) -> None:
+    verdict = "" if limit is None else f"  target {limit:g}: {'met' if value <= limit else 'MISSED'}"
+    print(f"{name:<80}{value:9.4g} {unit}{verdict}", flush=True)
+
+
+def compare(name: str, jobs: Mapping[int, Job], repeats: int = 3) -> None:
+    """Times a small and a large job, given by their sizes. Time should grow no faster than size."""
+    (few, small), (many, large) = ((size, seconds(job, repeats)) for size, job in jobs.items())
+    show(f"{name}: {few:,} take {small:.3g} s, {many:,} take {large:.3g} s", large / small, "times", many / few)
+
+
+def python(*words: str, folder: Path | str) -> float:
+    """Runs a fresh interpreter in `folder`, and gives its peak memory in GB."""
+    job = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise ChildProcessError(f"{' '.join(words)} failed")
+    return usage.ru_maxrss / 1e6
+
+
+def command(words: str, folder: Path | str) -> float:
+    return python("-m", "wholepart", *words.split(), folder=folder)
