@@ -179,6 +179,24 @@ def test_invented_scenes_are_plausible(model):
     assert (shares - torch.tensor([0, 0, 0, 0.25, 0.25, 0.25, 0.25, 0, 0])).abs().sum() / 2 < 0.1
 
 
+def test_a_scene_with_one_view_does_not_change_its_batch(model, clevr):
+    scenes = [clevr[0].select([0]), clevr[1].select([0, 3])]
+    together = model.infer(wholepart.Views.stack(scenes))
+    for i, views in enumerate(scenes):
+        torch.testing.assert_close(together[i].position, model.infer(views).position, atol=0.01, rtol=0, equal_nan=True)
+
+
+def test_invented_scenes_are_not_copies_of_training_scenes(model):
+    """A training scene's own reconstruction is far nearer to it than an invented scene is to any."""
+    training = wholepart.read("clevr-mv:train").views(range(300), [0, 3, 6]).to(DEVICE)
+    images, camera = training.image[:, 0].flatten(1), training.cameras[0].select([0])
+    invented, copies = (
+        torch.cdist(scenes.render(camera).image.flatten(1), images).amin(1)
+        for scenes in (model.sample(50, seed=0), model.infer(training[:10]))
+    )
+    assert invented.min() > 1.5 * copies.max()
+
+
 def test_uncertainty_falls_with_more_views(model, clevr):
     from wholepart.evaluation.predict import uncertainty
 

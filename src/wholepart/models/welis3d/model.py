@@ -34,6 +34,7 @@ from wholepart.views import Views
 OUTLIER = 0.15
 REFIT = 20  # pixels along an image's side, on which the background is fitted again
 STEADY = 3  # inference scores this many times the pixels of training, for a steadier gradient
+LONE = 2  # further iterations of inference from a single view, which then costs what three views do
 THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
 
 
@@ -122,8 +123,13 @@ class WeLIS3D(Model):
     def parts(self, latent: Tensor, presence: Tensor, detail: Tensor | float = 0.0) -> Parts:
         return self.shapes(latent, self.shapes.traits(latent) + detail, presence, self.places.radius)
 
-    def posterior(self, seen: Observation, *, draw: bool, random_pixels: bool = False) -> Posterior:
-        """Without `draw`, the global latent takes its mean. Gradients are kept if they are enabled."""
+    def posterior(
+        self, seen: Observation, *, draw: bool, random_pixels: bool = False, longer: Tensor | None = None
+    ) -> Posterior:
+        """Without `draw`, the global latent takes its mean. Gradients are kept if they are enabled.
+
+        The scenes that `longer` (B,) marks get `LONE` more iterations.
+        """
         experts = self.experts(seen.image, seen.image - seen.background, seen.camera, self.places)
         whole, whole_kl = draw_through(product_of_experts(experts, seen.valid), self.flow, draw=draw)
         peaks, radius = self.peaks(whole, self.places, self.config.slots), self.places.radius
@@ -134,16 +140,17 @@ class WeLIS3D(Model):
         first_cost = None
         if self.refiner is not None and self.config.iterations:
             canvas, pixels = self.pixels(seen, random=random_pixels)
-            for i in range(self.config.iterations):
+            for i in range(self.config.iterations + LONE * (longer is not None and bool(longer.any()))):
                 gradient, cost = self._gradient(
                     now, canvas, pixels, seen.valid, keep=i == 0 and torch.is_grad_enabled()
                 )
                 first_cost = cost if i == 0 else first_cost
                 if i < self.trained_iterations:
                     before = state
-                    now, state = self.refiner(now, gradient, before, guess)
+                    new, state = self.refiner(now, gradient, before, guess)
                 else:  # the last trained step again, without its learned shift, which would add up
-                    now, _ = self.refiner(now, gradient, before, guess, 0.9 * 0.92 ** (i - self.trained_iterations))
+                    new, _ = self.refiner(now, gradient, before, guess, 0.9 * 0.92 ** (i - self.trained_iterations))
+                now = new if longer is None or i < self.config.iterations else new.where(longer, now)
         return Posterior(whole, whole_kl, experts, guess.centres, first, now, guess.log_variance, first_cost)
 
     def _gradient(
@@ -168,7 +175,7 @@ class WeLIS3D(Model):
     def _infer(self, views: Views, *, draw: bool) -> Scene3D:
         seen, _ = self.observe(views)
         self.frame.check_in_view(seen.camera, seen.valid)
-        posterior = self.posterior(seen, draw=draw)
+        posterior = self.posterior(seen, draw=draw, longer=seen.valid.sum(1) == 1)
         last, presence = posterior.last, posterior.last.logit.sigmoid()
         if draw:
             last.latent, presence = Gaussian(last.latent, posterior.log_variance).sample(), presence.bernoulli()

@@ -26,6 +26,11 @@ class Estimate:
     light: Tensor
     """(B, 2)."""
 
+    def where(self, chosen: Tensor, other: "Estimate") -> "Estimate":
+        """This one in the `chosen` scenes (B,), and `other` in the rest."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Estimate(*(torch.where(chosen.view(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs))
+
 
 class Refiner(nn.Module):
     def __init__(self, levels: int) -> None:
