@@ -19,7 +19,8 @@ def paint(values: Tensor, code: Tensor) -> Tensor:
 def fit_code(values: Tensor, colour: Tensor, valid: Tensor | float = 1.0) -> Tensor:
     """The code that `paint`s the `valid` colours (..., 3, P), by least squares reweighted to ignore the objects."""
     basis, rest = values[..., 3:, :], colour - values[..., :3, :]
-    ridge, weighted = 1e-3 * basis.shape[-1] * torch.eye(basis.shape[-2], device=basis.device), basis * valid
+    used = valid.sum(-1, keepdim=True).clamp(min=1) if isinstance(valid, Tensor) else basis.shape[-1]
+    ridge, weighted = 1e-3 * used * torch.eye(basis.shape[-2], device=basis.device), basis * valid
     for remaining in reversed(range(4)):
         solution = torch.linalg.solve_ex(weighted @ basis.mT + ridge, weighted @ rest.mT).result.mT
         if remaining:
