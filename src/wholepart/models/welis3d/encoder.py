@@ -100,7 +100,8 @@ class PartEncoder(nn.Module):
         rest = [distance, 2 * around[:, :, :, 3:], (ray @ self.points[:-1].T)[:, :, :, None], covered]
         point = self.point.weight @ torch.cat([unlike, *rest], 3) + self.point.bias[:, None]
         point = nn.functional.silu(point) * valid[..., None]
-        pooled = torch.cat([point.sum(1) / views[..., None], point.amax(1)], 2).unflatten(-1, (SECTORS, -1))
+        most = (point - (~valid[..., None]).float()).amax(1)  # SiLU stays above -1
+        pooled = torch.cat([point.sum(1) / views[..., None], most], 2).unflatten(-1, (SECTORS, -1))
         look = self.sectors.around(self.look(pooled.transpose(2, 3).flatten(3)))
 
         vectors = [self.sectors.into(vector) for vector in (centre / 4, 2 * ray.sum(1) / views)]
