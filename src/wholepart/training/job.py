@@ -176,7 +176,7 @@ def _save(
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )
-    with warnings.catch_warnings(action="default" if finished else "ignore", category=SlotsFullWarning):
+    with warnings.catch_warnings(action=None if finished else "ignore", category=SlotsFullWarning):
         save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
     monitor.draw_curves()
     if finished:
