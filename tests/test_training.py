@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 
@@ -148,6 +149,14 @@ def test_any_dataset_of_views_with_any_number_of_views_trains(model, data, tmp_p
     assert trained.infer(scenes[0]).render(scenes[3].cameras).image.isfinite().all()
     assert all(np.isfinite(row["loss"]) for row in rows(tmp_path / "run"))
     assert len(rows(tmp_path / "run")) == len(trained.stages())
+
+
+def test_a_slow_start_does_not_take_the_first_stages_share(data, tmp_path, monkeypatch):
+    """The clock reads 60 s at the start and gains a second at each look, so 60 of the 120 are left to share."""
+    ticks = itertools.count(60)
+    monkeypatch.setattr(Loop, "_clock", lambda self: [next(ticks), 0])
+    wholepart.train("welis3d", data, tmp_path, minutes=124 / 60, pixels=16, **TINY)
+    assert [row["step"] for row in rows(tmp_path) if row["stage"] == "background"] == [7]
 
 
 def test_processes_get_different_scenes(data):

@@ -61,6 +61,8 @@ class Loop:
             state.geco = Geco.starting_at(stage.beta) if stage.constraint else None
         optimiser = make_optimiser(stage)
         optimiser.load_state_dict({**optimiser.state_dict(), "state": state.optimiser})
+        if not at.stage_step:  # start-up and measuring come out of the whole budget, not out of this stage's share
+            at.seconds = at.stage_start_seconds = self._clock()[0]
         skips, saved = 0, at.seconds
         while (progress := self.budget.stage_progress(self.stages, at)) < 1:
             values = self._step(stage, optimiser, progress)
@@ -71,9 +73,7 @@ class Loop:
                     "those steps. Train again with a lower --lr"
                 )
             at.step += 1
-            # All processes go by one clock and one wish to stop, so that they end each stage at the same step.
-            clock = torch.tensor([time.monotonic() - self.started, self.interrupted()], dtype=torch.float64)
-            at.seconds, stop = self._mean(clock).tolist()
+            at.seconds, stop = self._clock()
             self.monitor.step(stage.name, at, values, self.budget.spent(at))
             if stop or at.seconds - saved >= CHECKPOINT_SECONDS:
                 state.optimiser, saved = optimiser.state_dict()["state"], at.seconds
@@ -82,6 +82,11 @@ class Loop:
                 self.save()
         self._measure(stage.end, stage)
         return True
+
+    def _clock(self) -> list[float]:
+        """The seconds spent, and the wish to stop. All processes share them, to end each stage at the same step."""
+        clock = torch.tensor([time.monotonic() - self.started, self.interrupted()], dtype=torch.float64)
+        return self._mean(clock).tolist()
 
     def _step(self, stage: Stage, optimiser: torch.optim.Optimizer, progress: float) -> dict[str, float]:
         """Takes one step and gives its figures, or gives none if it was not finite and changed nothing."""

@@ -10,7 +10,7 @@ from wholepart.errors import InputError
 from wholepart.models.base import Stage
 
 WARM_UP = 50
-CLOSING_SECONDS = 5.0  # kept back for the last checkpoint and pictures
+CLOSING_SECONDS = 4.0  # kept back for the last checkpoint and pictures
 GRADIENT_NORM = {"fast": 1.0, "paper": 5.0, "plain": math.inf}
 
 
