@@ -205,6 +205,14 @@ def test_colmap_reprojects_a_known_point(binary, variant, tmp_path):
         np.testing.assert_allclose(wholepart.read(data)[0].cameras.pose[:, :3, 3], EYES, atol=1e-5)
 
 
+def test_colmap_scenes_in_numbered_folders_are_all_read(tmp_path):
+    for scene in (tmp_path / "0", tmp_path / "1"):
+        write_colmap(scene, False)
+        for file in list(scene.rglob("*.txt")):
+            file.rename(scene / file.name)
+    assert (len(wholepart.read(tmp_path)), reprojection_error(tmp_path) < 0.2) == (2, True)
+
+
 def test_colmap_text_as_people_save_it(tmp_path):
     path = write_colmap(tmp_path, False) / "sparse/0/images.txt"
     path.write_text("\r\n".join(line + " " for line in path.read_text().splitlines() if "png" in line), "utf-8-sig")

@@ -34,7 +34,9 @@ Photo = tuple[list[float], int, str]  # quaternion and translation, camera, name
 
 def model_in(folder: Folder) -> list[Path]:
     """The files of cameras and of images, if there is a model."""
-    for inner in filter(None, (folder.folder(*place) for place in PLACES)):
+    first = folder.folder("0")
+    is_scene = first is not None and (first.pictures or first.folder("images"))  # and not a model numbered 0
+    for inner in filter(None, (folder.folder(*place) for place in PLACES if not (is_scene and place == ("0",)))):
         for suffix in ("bin", "txt"):
             if len(files := inner.matching(rf"(cameras|images)\.{suffix}")) == 2:
                 return files

@@ -18,7 +18,7 @@ from wholepart.parts.density import Density
 from wholepart.parts.layers import fit_inside, resize
 from wholepart.views import Views
 
-CHUNK = 128  # images inferred at once on a CPU: few enough to stay in cache
+CHUNK = 512  # images inferred at once on a CPU
 
 
 @dataclass
@@ -86,7 +86,7 @@ class LayeredModel(Model):
 
     def _infer(self, views: Views, *, draw: bool) -> LayeredScene:
         image = self.images(views)
-        pieces = [self.find(part, draw=draw) for part in image.split(CHUNK if image.is_cpu else 32 * CHUNK)]
+        pieces = [self.find(part, draw=draw) for part in image.split(CHUNK if image.is_cpu else 8 * CHUNK)]
         found = pieces[0] if len(pieces) == 1 else _joined(pieces)
         presence = found.presence.bernoulli() if draw else found.presence
         return LayeredScene(presence, found.latent, None, views.cameras, found.background_latent, found.stack)
