@@ -5,6 +5,8 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
+CHUNK = 14  # codes decoded at once on a CPU: few enough to stay in cache
+
 
 class BroadcastDecoder(nn.Module):
     """Tiles a code over a coordinate grid, then four unpadded 3x3 convolutions and a 1x1 one to colour and logit."""
@@ -28,6 +30,9 @@ class BroadcastDecoder(nn.Module):
         reduced = self.training and code.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
         if reduced:
             from_code, from_grid = from_code.bfloat16(), from_grid.bfloat16()
-        hidden = (from_code[:, None, None] + from_grid).permute(0, 3, 1, 2)  # channels last in memory
         with torch.autocast("cuda", torch.bfloat16) if reduced else nullcontext():
-            return self.rest(hidden).float().unflatten(0, code.shape[:-1])
+            maps = [  # channels last in memory
+                self.rest(part[..., None, None] + from_grid[None].permute(0, 3, 1, 2))
+                for part in from_code.split(CHUNK if code.is_cpu else len(from_code))
+            ]
+        return torch.cat(maps).float().unflatten(0, code.shape[:-1])
