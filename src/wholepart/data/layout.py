@@ -107,8 +107,9 @@ def check_layout(fields: Mapping[str, Field], origin: str) -> None:
             raise InputError(
                 f"{origin}: '{name}' has type {dtype}; expected {np.dtype(kind)}" + ", 0 to 255" * (name in INTENSITIES)
             )
-        for most, what in (limit for axis, limit in MAX_AXES.items() if sizes.get(axis, 0) > limit[0]):
-            raise InputError(f"{origin}: '{name}' has shape {shape}, past the limit of {most} {what}")
+        for axis, (most, what) in MAX_AXES.items():
+            if sizes.get(axis, 0) > most:
+                raise InputError(f"{origin}: '{name}' has shape {shape}, past the limit of {most} {what}")
         if shape[0] > MAX_SCENES or sizes["V"] > MAX_VIEWS or math.prod(shape[1 + has_views(name) :]) > MAX_VIEW_VALUES:
             raise InputError(
                 f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "

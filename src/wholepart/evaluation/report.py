@@ -111,8 +111,9 @@ def evaluate(
                 name: np.hstack([p[name] for p in pieces]) if has_views(name) else a for name, a in pieces[0].items()
             }
             scores = list(_score_batch(found, true))
-            for row, bound in zip(scores, model.elbo(seen, seed=rows.start).tolist() if elbo else (), strict=False):
-                row["elbo"] = bound
+            if elbo:
+                for row, bound in zip(scores, model.elbo(seen, seed=rows.start).tolist(), strict=True):
+                    row["elbo"] = bound
             per_scene += scores
             counts += _counts(found, true)
     return Report(per_scene, scored, counts)

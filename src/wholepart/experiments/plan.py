@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -113,7 +113,7 @@ class Run:
         if variant not in VARIANTS:
             return find_run(self.name)
         folder, model = plan.out / "runs" / self.title, variant.split("-")[0]
-        budget: dict[str, Any] = {name: value for name, value in asdict(plan.budget).items() if value is not None}
+        budget = plan.budget.totals
         if (folder / RECORD).is_file() and (earlier := Record.read(folder).budget) != budget:
             raise InputError(f"{folder} had the budget {earlier}, not {budget}; repeat it, or choose another --out")
         if not plan.quiet and not ((folder / RECORD).is_file() and Record.read(folder).finished):

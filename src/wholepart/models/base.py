@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.models.config import Config
 from wholepart.models.rig import Rig
@@ -137,6 +138,10 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def _elbo(self, views: Views) -> Tensor: ...
+
+    def _remembered_cameras(self, count: int) -> Cameras:
+        """For a batch of invented scenes."""
+        return self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
 
     @contextmanager
     def _using(self, seed: int | None) -> Iterator[None]:

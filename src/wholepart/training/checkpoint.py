@@ -1,6 +1,7 @@
 """Everything needed to go on training, in one file that is replaced atomically, and in a spare copy."""
 
 import json
+import shutil
 import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from wholepart.errors import DataWarning, InputError
+from wholepart.files import replacing
 from wholepart.models.base import Model
 from wholepart.training.geco import Geco
 from wholepart.training.schedule import Position
@@ -30,8 +32,9 @@ def write_checkpoint(folder: Path, model: Model, state: State) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     tensors |= {f"{i}/{name}": tensor for i, moments in state.optimiser.items() for name, tensor in moments.items()}
     plain = {"position": asdict(state.position), "geco": state.geco and asdict(state.geco)}
-    for name in CHECKPOINTS:
-        write_tensors(folder / name, tensors, {"state": json.dumps(plain)})
+    write_tensors(folder / CHECKPOINT, tensors, {"state": json.dumps(plain)})
+    with replacing(folder / SPARE) as target:
+        shutil.copyfile(folder / CHECKPOINT, target)
 
 
 def read_checkpoint(folder: Path, model: Model) -> State | None:

@@ -109,9 +109,12 @@ def train(
                 if not (folder / CHECKPOINT).is_file():
                     raise
         record, budget = earlier, budget or Budget(**earlier.budget)  # type: ignore[arg-type]
-    totals = {name: value for name, value in asdict(budget).items() if value is not None}
     record = replace(
-        record, budget=totals, processes=accelerator.num_processes, device=accelerator.device.type, version=__version__
+        record,
+        budget=budget.totals,
+        processes=accelerator.num_processes,
+        device=accelerator.device.type,
+        version=__version__,
     )
 
     network = build(record)

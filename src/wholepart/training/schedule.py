@@ -47,6 +47,11 @@ class Budget:
         if self.steps is not None and (self.steps < 1 or self.steps != int(self.steps)):
             raise InputError(f"steps must be a whole number of at least 1, not {self.steps}")
 
+    @property
+    def totals(self) -> dict[str, float]:
+        """The one of the two that is given, by name, as a run records it."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
     def spent(self, at: Position) -> float:
         """The part of the whole budget that is used."""
         return at.step / self.steps if self.steps else at.seconds / self._seconds

@@ -69,7 +69,7 @@ class SlotModel(Model):
     def _scene(self, slots: Tensor, whole: Tensor | None, cameras: Cameras | None = None) -> SlotScene:
         """By default with the remembered cameras."""
         if cameras is None:
-            cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(len(slots), *tensor.shape))
+            cameras = self._remembered_cameras(len(slots))
         coarse = fit_inside(self.size, 32) if self.config.networks == "fast" else self.size
 
         def glance(slots: Tensor, cameras: Cameras) -> Layers:

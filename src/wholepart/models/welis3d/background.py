@@ -70,8 +70,7 @@ class Surroundings:
     def _sharp(self, texture: Tensor, at: Tensor) -> Tensor:
         across, nearness = (self.to_ground @ nn.functional.pad(at.mT, (0, 0, 0, 1), value=1)).split([2, 1], 2)
         point = across * ((across * across).sum(2, keepdim=True) + nearness.clamp(min=0.01).square()).rsqrt()
-        at = point.mT.nan_to_num(0, 2, -2)  # as in `read_maps`
-        return nn.functional.grid_sample(texture, at, padding_mode="border", align_corners=False).transpose(1, 2)
+        return read_maps(texture, point.mT.flatten(1, 2)).unflatten(2, (point.shape[1], -1)).transpose(1, 2)
 
 
 def fit_scene(values: Tensor, colour: Tensor, weight: Tensor | float = 1.0) -> Tensor:

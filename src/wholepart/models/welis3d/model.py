@@ -34,7 +34,7 @@ from wholepart.views import Views
 OUTLIER = 0.15
 REFIT = 20  # pixels along an image's side, on which the background is fitted again
 STEADY = 3  # inference scores this many times the pixels of training, for a steadier gradient
-LONE = 2  # further iterations of inference from a single view, which then costs what three views do
+LONE = 2  # further iterations of inference from a single view
 THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
 
 
@@ -217,7 +217,7 @@ class WeLIS3D(Model):
         # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.
         bottom = self.parts(latent, presence).bottom
         latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.places.radius
-        cameras = self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
+        cameras = self._remembered_cameras(count)
         return self._scene(latent, self.parts(latent, presence), presence, setting, whole, cameras)
 
     def _elbo(self, views: Views) -> Tensor:
