@@ -124,7 +124,7 @@ def test_padding_changes_nothing(model, views):
     fields = {name: tensor.clone() for name, tensor in views.fields().items()}
     fields["valid"][:, 1], fields["pose"][:, 1], fields["image"][:, 1] = False, torch.nan, torch.nan
     padded, plain = model.infer(Views(**fields)), model.infer(views.select([0, 2, 3]))
-    torch.testing.assert_close(padded.latent, plain.latent, atol=2e-3 if DEVICE == "cpu" else 0.1, rtol=0)
+    torch.testing.assert_close(padded.latent, plain.latent, atol=2e-3 if DEVICE == "cpu" else 2e-2, rtol=0)
     assert padded.render().image.isfinite().all()
 
 

@@ -72,7 +72,7 @@ def test_the_paper_preset_overfits_two_scenes(clevr, tmp_path):
     small |= {"geco": False, "beta": 0.01}  # so few pixels hardly outweigh the whole KL
     model = wholepart.train("welis", views, tmp_path, preset="paper", steps=700, quiet=True, **small)
     error = (model.infer(views).render().image - views.image).square().mean()
-    assert error < 0.5 * (views.image - views.image.mean(0)).square().mean()  # of ignoring which scene it is
+    assert error < 0.3 * (views.image - views.image.mean(0)).square().mean()  # of ignoring which scene it is
 
 
 def test_bundled_weights_meet_their_targets_and_gain_from_views(model, clevr):
