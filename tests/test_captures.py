@@ -17,7 +17,7 @@ from world import EYES, LENS, SIZE, camera_to_world, photo, reprojection_error
 
 import wholepart
 from wholepart import DataWarning, InputError
-from wholepart.evaluation.inspection import convention_fault
+from wholepart.visualise.inspection import convention_fault
 
 OPENGL = np.diag([1, -1, -1, 1])
 PINHOLE = dict(zip(("fl_x", "fl_y", "cx", "cy", "w", "h"), (*LENS, *SIZE), strict=True))

@@ -8,7 +8,7 @@ import pytest
 from conftest import DEVICE, read_h5, write_h5
 from PIL import Image
 
-from wholepart.training.record import BUNDLED
+from wholepart.runs.record import BUNDLED
 
 pytest.importorskip("tyro")
 RUN = "welis3d-clevr-mv"

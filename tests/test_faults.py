@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import wholepart
 from wholepart import InputError
-from wholepart.training.record import BUNDLED
-from wholepart.training.weights import read_tensors, write_tensors
+from wholepart.runs.record import BUNDLED
+from wholepart.tensor_file import read_tensors, write_tensors
 
 RUN, STEPS, GIGABYTE = "welis3d-clevr-mv", 40, 1 << 30
 with_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -9,13 +9,13 @@ from torch.nn import functional
 
 from wholepart import Cameras
 from wholepart.cameras import is_ring, viewpoints
-from wholepart.models.frame import Frame
+from wholepart.geometry.frame import Frame
+from wholepart.images import enlarge
 from wholepart.parts.broadcast import BroadcastDecoder
-from wholepart.parts.compositing import occlude
-from wholepart.parts.layers import enlarge
-from wholepart.parts.pixels import lattice, pixel_chances, some_pixels
 from wholepart.parts.places import CELL, Places, noise_with_peaks, project
-from wholepart.parts.splatting import monomials, project_gaussians, splat
+from wholepart.rendering.compositing import occlude
+from wholepart.rendering.pixels import lattice, pixel_chances, some_pixels
+from wholepart.rendering.splatting import monomials, project_gaussians, splat
 
 
 def test_viewpoint_rules():
@@ -87,7 +87,7 @@ def test_splatting_matches_a_gaussian_carried_through_the_jacobian():
 
 
 def test_splatting_gradients_match_finite_differences(monkeypatch):
-    monkeypatch.setattr("wholepart.parts.splatting.CACHE_VALUES", 70)  # several pieces, the last one shorter
+    monkeypatch.setattr("wholepart.rendering.splatting.CACHE_VALUES", 70)  # several pieces, the last one shorter
     keys, values = (
         torch.randn(1, 3, 2, 3, 6).double().requires_grad_(),
         torch.randn(1, 3, 2, 4, 3).double().requires_grad_(),

@@ -12,13 +12,13 @@ from torch.nn.functional import affine_grid, grid_sample
 
 import wholepart
 from wholepart import InputError, Views
+from wholepart.distributions.density import Density
 from wholepart.models.air.model import count_kl
 from wholepart.models.gmioo.collage import Collages
 from wholepart.models.gmioo.sharpening import sharpened
 from wholepart.models.layered.scene import Stack
-from wholepart.parts.compositing import best_order
-from wholepart.parts.density import Density
 from wholepart.parts.windows import Window
+from wholepart.rendering.compositing import best_order
 
 RUN = "gmioo-rgb3-shapes"
 pytestmark = pytest.mark.filterwarnings("ignore::wholepart.CollapseWarning")

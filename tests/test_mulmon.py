@@ -7,7 +7,7 @@ from wholepart.models.mulmon.config import PRESETS
 from wholepart.models.mulmon.model import MulMON
 from wholepart.models.mulmon.networks import evidence
 from wholepart.models.rig import Rig
-from wholepart.parts.mixture import Layers
+from wholepart.rendering.mixture import Layers
 
 
 def build(clevr, preset="paper", **settings):

@@ -8,11 +8,11 @@ import torch
 from scipy import integrate, stats
 from torch import distributions as td
 
+from wholepart.distributions.flow import PlanarFlow, draw_through
+from wholepart.distributions.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
+from wholepart.distributions.stick_breaking import stick_breaking_kl, unordered_presence_kl
 from wholepart.models.base import Constraint
-from wholepart.parts.flow import PlanarFlow, draw_through
-from wholepart.parts.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
-from wholepart.parts.mixture import Layers
-from wholepart.parts.stick_breaking import stick_breaking_kl, unordered_presence_kl
+from wholepart.rendering.mixture import Layers
 from wholepart.training.geco import Geco
 
 

@@ -31,6 +31,7 @@ def pictures(prefix, rendering):
     return {f"{prefix}_{name}": field for name, field in (thinned | {"order": rendering.order}).items()}
 
 
+@torch.no_grad()
 def outputs(run):
     model, views = wholepart.load(run), wholepart.read(DATA[run])[:2]
     observed = views.select([0] if model.single_view else [0, 3, 6])

@@ -11,8 +11,8 @@ from conftest import read_h5
 
 import wholepart
 from wholepart.data.layout import LAYOUT
-from wholepart.training.record import Record
-from wholepart.training.weights import build
+from wholepart.runs.record import Record
+from wholepart.runs.weights import build
 
 STORED = Path(__file__).parent / "stored/format-1"
 RECORDS = [json.loads(line) for line in (STORED / "records.jsonl").read_text().splitlines()]

@@ -15,8 +15,8 @@ from conftest import TINY
 from PIL import Image
 
 import wholepart
-from wholepart.evaluation.turntable import orbit
-from wholepart.training.record import BUNDLED, find_run
+from wholepart.runs.record import BUNDLED, find_run
+from wholepart.visualise.turntable import orbit
 
 
 @pytest.fixture(scope="module")

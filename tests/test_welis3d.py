@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import wholepart
 from wholepart import Cameras, InputError, SlotsFullWarning, Views
-from wholepart.models.frame import Frame
+from wholepart.geometry.frame import Frame
 from wholepart.models.welis3d.sectors import SECTORS, turns
 from wholepart.models.welis3d.shapes import CORE, LATENT, LOCAL, SHARED, ShapeDecoder
 

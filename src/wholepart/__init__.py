@@ -11,15 +11,16 @@ from wholepart.version import __version__
 
 if TYPE_CHECKING:
     from wholepart.cameras import Cameras
-    from wholepart.data.export import export
     from wholepart.data.sources import read
     from wholepart.evaluation.frechet import frechet_distance
     from wholepart.evaluation.predict import predict
     from wholepart.evaluation.report import evaluate, score
+    from wholepart.exporters.folder import export
     from wholepart.models.base import Model
+    from wholepart.runs.weights import load
     from wholepart.scene import Rendering, Scene
+    from wholepart.scene3d.scene import Scene3D, load_scene
     from wholepart.training.job import train
-    from wholepart.training.weights import load
     from wholepart.views import Views
 
 _HOMES = {
@@ -27,11 +28,13 @@ _HOMES = {
     "Model": "models.base",
     "Rendering": "scene",
     "Scene": "scene",
+    "Scene3D": "scene3d.scene",
     "Views": "views",
     "evaluate": "evaluation.report",
-    "export": "data.export",
+    "export": "exporters.folder",
     "frechet_distance": "evaluation.frechet",
-    "load": "training.weights",
+    "load": "runs.weights",
+    "load_scene": "scene3d.scene",
     "predict": "evaluation.predict",
     "read": "data.sources",
     "score": "evaluation.report",
@@ -46,6 +49,7 @@ __all__ = [
     "Model",
     "Rendering",
     "Scene",
+    "Scene3D",
     "SlotsFullWarning",
     "Views",
     "__version__",
@@ -53,6 +57,7 @@ __all__ = [
     "export",
     "frechet_distance",
     "load",
+    "load_scene",
     "predict",
     "read",
     "score",

@@ -1,14 +1,15 @@
 """What every model makes of its views, a `Scene`, and what a scene looks like from a camera, a `Rendering`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.parts.layers import fit_inside
+from wholepart.images import fit_inside
+from wholepart.sheets import MAX_ROWS, as_png, colour_labels, evenly_spaced, sheet
 from wholepart.tensors import Bundle
 
 CHUNK_PIXELS = 1 << 15  # pixels rendered at once on a CPU: few enough for the intermediate results to stay in cache
@@ -40,10 +41,44 @@ class Rendering(Bundle):
     def batch_size(self) -> int | None:
         return len(self.image) if self.image.ndim == 5 else None
 
-    def _repr_png_(self) -> bytes:
-        from wholepart.evaluation.pictures import rendering_png  # only a notebook calls this
+    def single_objects(self, present: Tensor, *, on_background: bool = False) -> Tensor:
+        """Of a batch: each complete object of the first view alone, by default on white, the nearest first.
 
-        return rendering_png(self)
+        Takes which objects are `present`, (S, K), and gives (S, most present, H, W, 3).
+        """
+        alpha = self.amodal[:, 0, ..., None]
+        behind = self.background[:, :1] if on_background else 1
+        rank = (~present).byte() if self.order is None else self.order[:, 0]
+        first = rank.argsort(dim=1, stable=True)[:, : max(1, int(present.sum(1).max()))]
+        return (alpha * self.appearance[:, 0] + (1 - alpha) * behind).take_along_dim(first[..., None, None, None], 1)
+
+    def _repr_png_(self) -> bytes:
+        """For a notebook: some views of the first scenes, with their masks and objects."""
+        shown = self.batched()[:MAX_ROWS]
+        views = evenly_spaced(range(shown.image.shape[1]), 4)
+        panels = {"image": shown.image[:, views], "masks": colour_labels(shown.label[:, views])}
+        if shown.amodal.numel():
+            panels["single objects"] = shown.single_objects(shown.amodal.flatten(3).any(3).any(1), on_background=True)
+        return as_png(sheet(panels))
+
+
+@dataclass(repr=False, eq=False)
+class Fit(Bundle):
+    """How well a scene explains the views that it was inferred from; a batch has a leading scene axis."""
+
+    error: Tensor
+    """(): the model's own measure of misfit. 0 is perfect."""
+    limit: Tensor
+    """(): the greatest error at which the model is known to work."""
+
+    @property
+    def batch_size(self) -> int | None:
+        return len(self.error) if self.error.ndim else None
+
+    @property
+    def ok(self) -> Tensor:
+        """(), bool."""
+        return self.error <= self.limit
 
 
 @dataclass(repr=False, eq=False)
@@ -58,6 +93,8 @@ class Scene(Bundle, ABC):
     """(G,): the code of the whole scene, if the model has one."""
     cameras: Cameras
     """The cameras that observed the scene; for an invented one, those remembered from training."""
+    fit: Fit | None = field(default=None, kw_only=True)
+    """None for a scene that was not inferred from views."""
 
     @property
     def batch_size(self) -> int | None:
@@ -77,35 +114,40 @@ class Scene(Bundle, ABC):
         """The same scene, with its objects decoded from other latents."""
         raise InputError("this model's objects cannot be decoded from other latents")
 
-    def render(self, cameras: Cameras | None = None) -> Rendering:
-        """The scene from `cameras`, by default its own. One scene's cameras serve a whole batch."""
+    def render(self, cameras: Cameras | None = None, *, layers: bool = True) -> Rendering:
+        """The scene from `cameras`, by default its own. One scene's cameras serve a whole batch.
+
+        It follows the caller's grad mode: gradients reach whatever in the scene or the cameras requires them. Without
+        `layers`, `amodal` and `appearance` hold no objects, which saves most of the memory and time of large images.
+        """
         if cameras is None:
             cameras = self.cameras
         if not isinstance(cameras, Cameras):
             raise InputError(f"render takes Cameras, such as views.cameras, not {type(cameras).__name__}")
         if cameras.batch_size not in (None, self.batch_size):
             raise InputError(f"the cameras of {cameras.batch_size} scenes cannot render {self.batch_size or 'one'}")
-        scenes, views, device = self.batched(), cameras.num_views, self.presence.device
-        cameras = cameras.to(device).batched().map(lambda t: t.expand(len(scenes), *t.shape[1:]))
+        scenes = self.batched()
+        device = self.presence.device
         height, width = cameras.size or self.cameras.size or (1, 1)
 
         # Every pair of a scene and a camera is rendered as a scene with one view, a few pairs at a time.
-        cameras = cameras.map(lambda t: t.flatten(0, 1)[:, None])
-        cameras.size = height, width
+        paired = cameras.to(device).batched().map(lambda t: t.expand(len(scenes), *t.shape[1:]).flatten(0, 1)[:, None])
+        paired.size = height, width
+        scene_of_pair = torch.arange(len(paired), device=device) // cameras.num_views
         chunk = max(1, (CHUNK_PIXELS if device.type == "cpu" else GPU_CHUNK_PIXELS) // (height * width))
-        whole: dict[str, Tensor] = {}
-        owners = torch.arange(len(cameras), device=device) // views
-        for start in range(0, len(cameras), chunk):
-            pairs = slice(start, start + chunk)
-            with torch.inference_mode():
-                drawn = scenes[owners[pairs]]._draw(cameras[pairs])
-            for name, part in vars(drawn).items():
-                if part is not None:
-                    if name not in whole:
-                        whole[name] = torch.empty(len(cameras), *part.shape[2:], dtype=part.dtype, device=device)
-                    whole[name][pairs] = part[:, 0]
-        shape = (views,) if self.batch_size is None else (len(scenes), views)
-        return Rendering(**{name: tensor.unflatten(0, shape) for name, tensor in whole.items()})
+        draw = type(self)._draw if layers else type(self)._draw_without_layers
+        fields: dict[str, Tensor] = {}
+        # A frozen scene gives a frozen rendering, even where a decoder with trainable weights draws it.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.requires_grad or cameras.requires_grad)):
+            for start in range(0, len(paired), chunk):
+                pairs = slice(start, start + chunk)
+                for name, part in vars(draw(scenes[scene_of_pair[pairs]], paired[pairs])).items():
+                    if part is not None:
+                        if name not in fields:
+                            fields[name] = part.new_empty(len(paired), *part.shape[2:])
+                        fields[name][pairs] = part[:, 0]
+        shape = (cameras.num_views,) if self.batch_size is None else (len(scenes), cameras.num_views)
+        return Rendering(**{name: tensor.unflatten(0, shape) for name, tensor in fields.items()})
 
     def _repr_png_(self) -> bytes:
         scenes = self.batched()[:8]
@@ -115,3 +157,8 @@ class Scene(Bundle, ABC):
     @abstractmethod
     def _draw(self, cameras: Cameras) -> Rendering:
         """Renders a batch of scenes from a batch of cameras, which have a size."""
+
+    def _draw_without_layers(self, cameras: Cameras) -> Rendering:
+        """A scene that can skip computing the layers overrides this."""
+        rendering = self._draw(cameras)
+        return replace(rendering, amodal=rendering.amodal[:, :, :0], appearance=rendering.appearance[:, :, :0])

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from wholepart.errors import InputError
 
 Array = Tensor | np.ndarray | Sequence[Any]
+T = TypeVar("T")
 
 
 def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tensor:
@@ -27,6 +29,11 @@ def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tens
 def ordinary(tensor: Tensor) -> Tensor:
     """Outside inference mode, a tensor that autograd can use, even if `tensor` was made inside it."""
     return tensor.clone() if tensor.is_inference() else tensor
+
+
+def constant(function: Callable[..., T]) -> Callable[..., T]:
+    """Remembers the small tensors that a function gives. Callers must not change them."""
+    return lru_cache(32)(torch.inference_mode(False)(function))
 
 
 def first_place(mask: Tensor) -> str:
@@ -53,6 +60,18 @@ class Bundle:
                 setattr(result, name, value.map(function))
         return result
 
+    def tensors(self) -> dict[str, Tensor]:
+        """Its own tensors by name, without those of the bundles in it."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether any tensor does."""
+        return any(value.requires_grad for value in vars(self).values() if isinstance(value, Tensor | Bundle))
+
+    def detach(self) -> Self:
+        return self.map(Tensor.detach)
+
     def to(self, device: torch.device | str) -> Self:
         return self.map(lambda tensor: tensor.to(device))
 
@@ -75,10 +94,21 @@ class Bundle:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
-        shapes = (f"{name}={tuple(value.shape)}" for name, value in vars(self).items() if isinstance(value, Tensor))
+        shapes = (f"{name}={tuple(value.shape)}" for name, value in self.tensors().items())
         return f"{type(self).__name__}({', '.join(shapes)})"
 
     def _require_batch(self) -> int:
         if self.batch_size is None:
             raise TypeError(f"this {type(self).__name__} is one scene, not a batch; use select([...]) to pick views")
         return self.batch_size
+
+
+B = TypeVar("B", bound=Bundle)
+
+
+def stacked(scenes: Sequence[B]) -> B:
+    """A batch of single scenes whose tensors have equal shapes."""
+    batch = copy.copy(scenes[0])
+    for name in batch.tensors():
+        setattr(batch, name, torch.stack([getattr(scene, name) for scene in scenes]))
+    return batch

@@ -20,6 +20,8 @@ class Views(Bundle):
         image: (V, H, W, 3) or (S, V, H, W, 3) in sRGB, as uint8 or as floats in [0, 1]; (H, W, 3) is one view.
             It is kept as float32 in [0, 1].
         pose, intrinsics, viewpoint, valid: as in `Cameras`.
+        depth: (V, H, W) or (S, V, H, W), along the camera's axis and in the poses' units. 0 or NaN is unknown, and is
+            kept as 0. A single view with depth needs no pose: the camera's own frame is then the world.
     """
 
     def __init__(
@@ -29,18 +31,24 @@ class Views(Bundle):
         intrinsics: Array | None = None,
         viewpoint: Array | None = None,
         valid: Array | None = None,
+        depth: Array | None = None,
     ) -> None:
         image = as_tensor("image", image)
         if image.ndim not in (3, 4, 5) or image.shape[-1] != 3 or not image.numel():
             raise InputError(f"image has shape {tuple(image.shape)}; expected (V, H, W, 3) or (S, V, H, W, 3)")
+        depth = None if depth is None else as_tensor("depth", depth)
         if image.ndim == 3:
             image = image[None]
+            depth = depth[None] if depth is not None and depth.ndim == 2 else depth
         leading = image.shape[:-3]
         valid = torch.ones(leading, dtype=torch.bool) if valid is None else as_tensor("valid", valid, torch.bool)
         if valid.shape != leading:
             raise InputError(f"valid has shape {tuple(valid.shape)}; expected {tuple(leading)}")
         valid = valid.to(image.device)
         self.image = _unit_range(image, valid)
+        self.depth = None if depth is None else _known_depth(depth, image.shape[:-1], valid)
+        if depth is not None and pose is None and intrinsics is not None and leading[-1] == 1:
+            pose = torch.eye(4).expand(*leading, 4, 4)
         self.cameras = Cameras(pose, intrinsics, viewpoint, (image.shape[-3], image.shape[-2]), valid)
 
     @property
@@ -72,8 +80,7 @@ class Views(Bundle):
 
     def fields(self) -> dict[str, Tensor]:
         """The tensors that are present, under the constructor's and the scene file's names."""
-        fields = {"image": self.image, **vars(self.cameras)}
-        return {name: value for name, value in fields.items() if isinstance(value, Tensor)}
+        return self.tensors() | self.cameras.tensors()
 
     @staticmethod
     def stack(scenes: Sequence["Views"]) -> "Views":
@@ -89,7 +96,7 @@ class Views(Bundle):
         batch = scenes[0].map(lambda tensor: tensor)  # a copy: its parts are checked already
         for name in rows[0]:
             padded = pad_sequence([row[name] for row in rows], batch_first=True)
-            setattr(batch if name == "image" else batch.cameras, name, padded)
+            setattr(batch if name in batch.tensors() else batch.cameras, name, padded)
         return batch
 
 
@@ -104,6 +111,16 @@ def _unit_range(image: Tensor, valid: Tensor) -> Tensor:
     if not inside.all():
         raise InputError(f"image of {first_place(~inside)} is NaN or outside [0, 1]; pass uint8, or divide by 255")
     return image.float()
+
+
+def _known_depth(depth: Tensor, shape: tuple[int, ...], valid: Tensor) -> Tensor:
+    """Sensors also write infinity where nothing came back."""
+    if depth.shape != shape:
+        raise InputError(f"depth has shape {tuple(depth.shape)}; expected {tuple(shape)}, registered to the image")
+    depth = depth.to(valid.device, torch.float32).nan_to_num(0, 0, 0) * valid[..., None, None]
+    if (is_negative := (depth < 0).flatten(-2).float().mean(-1) > 0.5).any():
+        raise InputError(f"depth of {first_place(is_negative)} is negative; it is the distance in front of the camera")
+    return depth.clamp(min=0)
 
 
 # PyTorch's documented hook, so that a plain DataLoader batches Views.

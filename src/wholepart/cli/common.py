@@ -44,7 +44,7 @@ def parse(function: Callable[..., T], command: str, words: list[str]) -> T:
 
 def load_model(run: str, **settings: int | None) -> "Model":
     """The model on a GPU if there is one, with those of the settings that were given."""
-    from wholepart.training.weights import best_device, load
+    from wholepart.runs.weights import best_device, load
 
     keep_freed_memory()
     return load(run, best_device()).adjust(**{name: value for name, value in settings.items() if value is not None})

@@ -19,8 +19,9 @@ def show(data: Data, /, out: Path | None = None, force: Force = False) -> None:
         check_target(out, force=force, suffixes=(".png",))
 
     from wholepart.data.sources import read
-    from wholepart.evaluation.inspection import camera_plot, convention_fault, summary
-    from wholepart.evaluation.pictures import data_sheet, save_sheets
+    from wholepart.sheets import save_sheets
+    from wholepart.visualise.inspection import camera_plot, convention_fault, summary
+    from wholepart.visualise.pictures import data_sheet
 
     scenes = read(data)
     print(*summary(scenes), sep="\n", flush=True)

@@ -19,7 +19,8 @@ def demo(out: Path = Path("demo"), force: Force = False) -> None:
     check_target(picture, force=force)
 
     from wholepart import evaluate, load, read
-    from wholepart.evaluation.pictures import layer_sheet, prediction_sheet, sample_sheet, save_sheets
+    from wholepart.sheets import save_sheets
+    from wholepart.visualise.pictures import layer_sheet, prediction_sheet, sample_sheet
 
     model, scenes = load(WEIGHTS), read(DATA).subset(range(SCENES))
     sheets = prediction_sheet(model, scenes[:], OBSERVED), sample_sheet(model.sample(SCENES, seed=0))

@@ -26,9 +26,9 @@ def export(
         out: The folder, which gets a subfolder for each scene.
         scenes: The scenes to export. By default all.
     """
-    from wholepart.data import export as files
     from wholepart.data.sources import read
     from wholepart.evaluation.predict import as_seen, observed_views
+    from wholepart.exporters import folder as files
 
     model, source = load_model(run, slots=slots, iterations=iterations), read(data)
     source = as_seen(model, source)

@@ -41,9 +41,10 @@ def infer(
     protect_input(data, out)
     check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png", ".gif"))
 
-    from wholepart.evaluation.pictures import MAX_ROWS, prediction_sheet, save_sheets
     from wholepart.evaluation.predict import as_seen, observed_views, predict
-    from wholepart.evaluation.turntable import save_turntable
+    from wholepart.sheets import MAX_ROWS, save_sheets
+    from wholepart.visualise.pictures import prediction_sheet
+    from wholepart.visualise.turntable import save_turntable
 
     model, scenes = load_model(run, slots=slots, iterations=iterations), read_data(data, size)
     observed = observed_views(scenes, number_list(observe))

@@ -24,9 +24,10 @@ def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force =
             f"a {suffix} file holds at most {MAX_PICTURED[suffix]} scenes; lower --count, or write FILE.h5"
         )
 
-    from wholepart.evaluation.pictures import sample_sheet, save_sheets
     from wholepart.evaluation.predict import invent, write_samples
-    from wholepart.evaluation.turntable import save_turntable
+    from wholepart.sheets import save_sheets
+    from wholepart.visualise.pictures import sample_sheet
+    from wholepart.visualise.turntable import save_turntable
 
     model = load_model(run)
     if suffix == ".gif":

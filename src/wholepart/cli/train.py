@@ -11,7 +11,7 @@ from wholepart import cli
 from wholepart.cli.common import Data
 from wholepart.models import MODELS
 from wholepart.models.config import Config
-from wholepart.training.record import Record, starting_point
+from wholepart.runs.record import Record, starting_point
 
 HELP = {"-h", "--help"}
 

@@ -12,7 +12,7 @@ import tyro
 from wholepart.cli.common import Run, parse
 from wholepart.errors import InputError
 from wholepart.memory import keep_freed_memory
-from wholepart.training.record import Record, find_run
+from wholepart.runs.record import Record, find_run
 
 
 def view(
@@ -38,7 +38,7 @@ def view(
     from wholepart.data import bundled
     from wholepart.data.generators import sprites
     from wholepart.data.sources import read
-    from wholepart.training.weights import WEIGHTS
+    from wholepart.runs.weights import WEIGHTS
     from wholepart.viewer.following import Follower
     from wholepart.viewer.page import Page
     from wholepart.viewer.server import HOST, start_server

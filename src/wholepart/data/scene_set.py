@@ -22,7 +22,7 @@ from wholepart.data.layout import (
 )
 from wholepart.data.resizing import resized_fields
 from wholepart.errors import InputError
-from wholepart.parts.layers import fit_inside
+from wholepart.images import fit_inside
 from wholepart.views import Views
 
 BATCH_PIXELS = 1 << 19
@@ -101,9 +101,10 @@ class SceneSet(Dataset[Views]):
         """With neither side of an image longer than `longest`."""
         return self.resized(*fit_inside(self.size, min(longest, max(self.size))))
 
-    def views(self, scenes: Sequence[int], views: Sequence[int] | None = None) -> Views:
-        """A batch of some views of some scenes. No other pictures are decoded."""
-        return Views(**self.arrays(scenes, ("image", *CAMERA_FIELDS), views))
+    def views(self, scenes: Sequence[int], views: Sequence[int] | None = None, *, depth: bool = True) -> Views:
+        """A batch of some views of some scenes, with any `depth` that they have. No other pictures are decoded."""
+        names = ["image", *CAMERA_FIELDS, "depth"] if depth else ["image", *CAMERA_FIELDS]
+        return Views(**self.arrays(scenes, names, views))
 
     def cameras(self, scenes: Sequence[int], views: Sequence[int] | None = None) -> Cameras:
         """The same, without the images."""

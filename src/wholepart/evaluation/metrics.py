@@ -7,7 +7,18 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, gammaln
 
 Arrays = Mapping[str, np.ndarray]
-SCORED_FIELDS = ("image", "label", "owner", "amodal", "appearance", "background", "order", "count", "presence")
+SCORED_FIELDS: tuple[str, ...] = (
+    "image",
+    "label",
+    "owner",
+    "amodal",
+    "appearance",
+    "background",
+    "order",
+    "count",
+    "presence",
+)
+SCORED_FIELDS += ("depth", "position")
 LAYER_FIELDS = {"amodal", "appearance", "background"}
 
 
@@ -16,7 +27,8 @@ def score_scene(found: Arrays, true: Arrays) -> dict[str, float]:
 
     A scene whose true labels show no object has no segmentation scores, and is left out of their means.
     """
-    error = np.square(found["image"].astype(np.int32) - true["image"]).mean((1, 2, 3)) / 255**2
+    squared = np.square(found["image"].astype(np.int32) - true["image"])
+    error = squared.mean((1, 2, 3)) / 255**2
     scores = {"rmse": np.sqrt(3 * error.mean()), "psnr": -10 * np.log10(error + 1e-10).mean()}
     shared = found.keys() & true.keys()
     if "count" in shared:
@@ -27,11 +39,17 @@ def score_scene(found: Arrays, true: Arrays) -> dict[str, float]:
         tables = contingency(true["label"], found["label"])
         table = tables.sum(0)
         visible = np.flatnonzero(table[1:].sum(1)) + 1
+        overlap = iou(table, table.sum(1), table.sum(0))
+        scores["object_psnr"] = -10 * np.log10(squared[true["label"] > 0].mean() / 255**2 + 1e-10)
         scores["miou"] = mean_best_iou(tables)
-        scores["object_iou"] = matched_iou(iou(table, table.sum(1), table.sum(0))[visible])
+        scores["object_iou"] = matched_iou(overlap[visible])
         scores["fg_ari"] = adjusted_rand_index(table[1:])
         if "amodal" in shared:
             scores["amodal_iou"] = amodal_iou(true["amodal"], found["amodal"])
+        if "position" in shared:
+            scores |= centre_error(found["position"], true["position"], overlap[1:, 1:])
+        if "depth" in shared:
+            scores |= depth_error(found["depth"], true["depth"], true["label"] > 0)
         if shared >= LAYER_FIELDS:
             scores |= {"ami": owner_ami(found, true), **layer_scores(found, true)}
     return {name: float(value) for name, value in scores.items()}
@@ -59,6 +77,27 @@ def mean_best_iou(tables: np.ndarray) -> float:
 def matched_iou(table: np.ndarray) -> float:
     """Mean IoU of the true objects (rows) under the best one-to-one matching. A missed one counts 0; none gives 1."""
     return float(table[linear_sum_assignment(table, maximize=True)].sum() / len(table)) if len(table) else 1.0
+
+
+def centre_error(found: np.ndarray, true: np.ndarray, overlap: np.ndarray) -> dict[str, float]:
+    """The mean distance between the positions (K, 3) of objects that are matched one to one by the IoU of their masks.
+
+    An object that overlaps no match is left out, as the other scores count it. With none left there is no score.
+    """
+    overlap = overlap[: len(true), : len(found)]
+    rows, columns = linear_sum_assignment(overlap, maximize=True)
+    distance = np.linalg.norm(true[rows] - found[columns], axis=1)
+    distance = distance[(overlap[rows, columns] > 0) & np.isfinite(distance)]
+    return {"centre_error": distance.mean()} if len(distance) else {}
+
+
+def depth_error(found: np.ndarray, true: np.ndarray, is_object: np.ndarray) -> dict[str, float]:
+    """The median absolute error on the true objects' pixels whose depth is known; no score if there are none.
+
+    The mean would be ruled by the pixels on outlines, where depth jumps and a sensor's is itself wrong.
+    """
+    known = is_object & np.isfinite(true) & (true > 0)
+    return {"depth_error": np.median(np.abs(np.nan_to_num(found[known]) - true[known]))} if known.any() else {}
 
 
 def amodal_iou(true: np.ndarray, found: np.ndarray) -> float:

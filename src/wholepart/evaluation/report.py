@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from wholepart.cameras import Cameras, view_indices
 from wholepart.data.layout import has_views
@@ -112,7 +113,9 @@ def evaluate(
             }
             scores = list(_score_batch(found, true))
             if elbo:
-                for row, bound in zip(scores, model.elbo(seen, seed=rows.start).tolist(), strict=True):
+                with torch.no_grad():
+                    bounds = model.elbo(seen, seed=rows.start).tolist()
+                for row, bound in zip(scores, bounds, strict=True):
                     row["elbo"] = bound
             per_scene += scores
             counts += _counts(found, true)

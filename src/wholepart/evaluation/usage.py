@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from wholepart.parts.layers import fit_inside
+from wholepart.images import fit_inside
 from wholepart.scene import Scene
 
 DOMINANT = 0.9  # of a scene's object pixels

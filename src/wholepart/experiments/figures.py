@@ -9,12 +9,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from wholepart.evaluation.pictures import captioned, prediction_sheet, sample_sheet, save_sheets, sheet
 from wholepart.evaluation.predict import uncertainty as variance
 from wholepart.experiments.plan import THREE, Plan, Run, slug
 from wholepart.models.mulmon.model import MulMON
 from wholepart.models.welis.model import WeLIS
 from wholepart.scene import Scene
+from wholepart.sheets import captioned, save_sheets, sheet
+from wholepart.visualise.pictures import prediction_sheet, sample_sheet
 
 ROWS, NEIGHBOURHOOD, DRAWS, DIMENSIONS = 4, 0.3, 20, 16
 

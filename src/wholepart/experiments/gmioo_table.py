@@ -9,10 +9,10 @@ from wholepart.data.generators.sprites import TEN, read_sprites
 from wholepart.errors import InputError
 from wholepart.evaluation.report import evaluate
 from wholepart.files import replacing
+from wholepart.runs.record import Record
+from wholepart.runs.weights import best_device
 from wholepart.training.job import train
-from wholepart.training.record import Record
 from wholepart.training.schedule import Budget
-from wholepart.training.weights import best_device
 
 MODELS = ("gmioo", "air", "nem")
 SCORES, TABLE = "scores.json", "table.md"

@@ -16,10 +16,10 @@ from wholepart.evaluation.frechet import Network
 from wholepart.files import replacing
 from wholepart.models import MODELS
 from wholepart.models.base import Model
+from wholepart.runs.record import RECORD, Record, find_run
+from wholepart.runs.weights import WEIGHTS, best_device, load
 from wholepart.training.job import train
-from wholepart.training.record import RECORD, Record, find_run
 from wholepart.training.schedule import Budget
-from wholepart.training.weights import WEIGHTS, best_device, load
 
 SETS = ("clevr-mv", "clevr-aug", "jaco")
 THREE = ("welis", "mulmon", "welis3d")

@@ -1,5 +1,6 @@
 """What every model offers: to users, inference and sampling; to the training loop, a list of stages."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.models.config import Config
 from wholepart.models.rig import Rig
-from wholepart.parts.randomness import seeded
+from wholepart.randomness import seeded
 from wholepart.scene import Scene
 from wholepart.tensors import Array, ordinary
 from wholepart.views import Views
@@ -88,21 +89,26 @@ class Model(nn.Module, ABC):
         return next(self.parameters()).device
 
     def adjust(self, **settings: Any) -> Self:
-        """Changes settings that training does not fix, such as ``iterations``, and returns the model."""
+        """The model with other values for settings that training does not fix, such as ``iterations``.
+
+        The original keeps its own settings. The two share their weights.
+        """
         config = self.config.changed(settings)
-        for name in settings.keys() - set(config.adjustable):
-            raise InputError(f"{self.name} cannot change {name} after training, only {', '.join(config.adjustable)}")
-        self.config = config
-        return self
+        if fixed := sorted(settings.keys() - set(config.adjustable)):
+            adjustable = ", ".join(config.adjustable)
+            raise InputError(f"{self.name} cannot change {fixed[0]} after training, only {adjustable}")
+        adjusted = copy.copy(self)
+        adjusted.config = config
+        return adjusted
 
     def infer(self, views: Views, *, seed: int | None = None) -> Scene:
         """The scene behind `views`, or the scenes behind a batch of them.
 
-        The result is deterministic. With a `seed` it is a draw from the posterior instead of its best guess.
+        The result is deterministic and carries no gradients. With a `seed` it is a sample from the posterior instead
+        of its best guess.
         """
         with self._using(seed):
-            scene = self._infer(self._admit(views), draw=seed is not None)
-        scene = scene.map(ordinary)
+            scene = self._infer(self._admit(views), draw=seed is not None).detach()
         return scene[0] if views.batch_size is None else scene
 
     def sample(self, count: int = 1, *, seed: int | None = None) -> Scene:
@@ -110,8 +116,7 @@ class Model(nn.Module, ABC):
         if count < 1:
             raise InputError(f"count must be at least 1, not {count}")
         with self._using(seed):
-            scene = self._sample(count)
-        return scene.map(ordinary)
+            return self._sample(count).detach()
 
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene:
         """The scenes that global latents (S, G) stand for, if the model has a global latent."""
@@ -119,12 +124,15 @@ class Model(nn.Module, ABC):
 
     def elbo(self, views: Views, *, seed: int = 0) -> Tensor:
         """For each scene, a one-sample estimate of the evidence lower bound on all its views, in nats."""
-        with self._using(seed):
+        with self._using(seed, grad=torch.is_grad_enabled()):
             elbo = self._elbo(self._admit(views))
-        return ordinary(elbo[0] if views.batch_size is None else elbo)
+        return elbo[0] if views.batch_size is None else elbo
 
     def forward(self, views: Views) -> Scene:
-        return self.infer(views)
+        """The best guess, as from `infer`, but with gradients if the caller's grad mode has them."""
+        with self._using(None, grad=torch.is_grad_enabled()):
+            scene = self._infer(self._admit(views), draw=False)
+        return scene[0] if views.batch_size is None else scene
 
     @abstractmethod
     def stages(self) -> list[Stage]:
@@ -144,14 +152,15 @@ class Model(nn.Module, ABC):
         return self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
 
     @contextmanager
-    def _using(self, seed: int | None) -> Iterator[None]:
-        with torch.inference_mode(), seeded(seed, self.device):
+    def _using(self, seed: int | None, *, grad: bool = False) -> Iterator[None]:
+        """Refinement takes gradients of its own, so a model never runs in inference mode, even if its caller does."""
+        with torch.inference_mode(False), torch.set_grad_enabled(grad), seeded(seed, self.device):
             yield
 
     def _admit(self, views: Views) -> Views:
         if not isinstance(views, Views):
             raise InputError(f"expected Views, not {type(views).__name__}; wrap arrays as Views(image, pose=...)")
-        views = views.batched().to(self.device)
+        views = views.batched().to(self.device).map(ordinary)
         if not views.valid.any(1).all():
             raise InputError(
                 "a scene has only padding among its observed views; observe a view that 'valid' marks true"

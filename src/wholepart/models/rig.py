@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras, ViewpointRule, is_ring, viewpoints
 from wholepart.errors import InputError
-from wholepart.models.frame import Frame
+from wholepart.geometry.frame import Frame
 
 REMEMBERED_VIEWS = 10
 

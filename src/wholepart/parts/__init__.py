@@ -1,1 +1,1 @@
-"""What models share."""
+"""Network layers that several models share."""

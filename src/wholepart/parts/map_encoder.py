@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.gaussian import Gaussian
-from wholepart.parts.layers import mlp, read_maps
-from wholepart.parts.pixels import salience
+from wholepart.distributions.gaussian import Gaussian
+from wholepart.images import read_maps
+from wholepart.parts.foreground import salience
+from wholepart.parts.layers import mlp
 from wholepart.parts.places import APART, CELL, Places, extent, project
 
 CONTEXT = 48

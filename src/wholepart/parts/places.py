@@ -7,7 +7,7 @@ is half the longer side of an image, measured at the world's origin.
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.layers import constant
+from wholepart.tensors import constant
 
 CELL = 8
 APART = 1.4  # two peaks are at least this far apart, in usual radii

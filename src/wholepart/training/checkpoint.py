@@ -11,9 +11,10 @@ from torch import Tensor
 from wholepart.errors import DataWarning, InputError
 from wholepart.files import replacing
 from wholepart.models.base import Model
+from wholepart.runs.weights import restore
+from wholepart.tensor_file import read_tensors, write_tensors
 from wholepart.training.geco import Geco
 from wholepart.training.schedule import Position
-from wholepart.training.weights import read_tensors, restore, write_tensors
 
 CHECKPOINTS = CHECKPOINT, SPARE = "checkpoint.safetensors", "checkpoint-spare.safetensors"
 

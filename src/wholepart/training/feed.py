@@ -64,7 +64,7 @@ class Feed:
                     f"scenes must share an image size and fields, but a view of scene 0 has {first.layout} "
                     f"and one of scene {row} has {scene.layout}"
                 )
-            for name, tensor in scene.fields().items():
+            for name, tensor in ({"image": scene.image} | scene.cameras.tensors()).items():
                 digest.update(
                     (tensor.mul(255).add_(0.5).byte() if name == "image" else tensor).contiguous().cpu().numpy().data
                 )

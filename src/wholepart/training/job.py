@@ -19,23 +19,25 @@ from filelock import FileLock, Timeout
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
 from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
-from wholepart.evaluation.inspection import convention_fault
-from wholepart.evaluation.pictures import prediction_sheet, sample_sheet, save_sheets
 from wholepart.evaluation.usage import Usage
 from wholepart.files import replacing
 from wholepart.memory import keep_freed_memory
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
+from wholepart.runs.record import RECORD, Record, find_run, starting_point
+from wholepart.runs.weights import WEIGHTS, build, load, restore
+from wholepart.sheets import save_sheets
+from wholepart.tensor_file import write_tensors
 from wholepart.training.checkpoint import CHECKPOINT, CHECKPOINTS, SPARE, State, read_checkpoint, write_checkpoint
 from wholepart.training.feed import Feed
 from wholepart.training.loop import Loop
 from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD, Monitor, RunMonitor
-from wholepart.training.record import RECORD, Record, find_run, starting_point
 from wholepart.training.schedule import Budget
 from wholepart.training.signals import deferred_signals
-from wholepart.training.weights import WEIGHTS, build, load, restore, write_tensors
 from wholepart.version import __version__
 from wholepart.views import Views
+from wholepart.visualise.inspection import convention_fault
+from wholepart.visualise.pictures import prediction_sheet, sample_sheet
 
 DEFAULT_MINUTES = 10.0
 PREVIEW, USAGE, USAGE_SCENES = "preview.png", "usage.json", 16

@@ -12,7 +12,7 @@ from accelerate.utils import broadcast
 from torch import Tensor
 
 from wholepart.models.base import Model, Stage
-from wholepart.parts.randomness import seeded
+from wholepart.randomness import seeded
 from wholepart.training.checkpoint import State
 from wholepart.training.feed import Feed
 from wholepart.training.geco import Geco

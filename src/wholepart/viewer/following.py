@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from wholepart.models.base import Model
+from wholepart.runs.record import Record
+from wholepart.runs.weights import WEIGHTS, best_device, load
 from wholepart.training.monitor import METRICS, read_rows
-from wholepart.training.record import Record
-from wholepart.training.weights import WEIGHTS, best_device, load
 
 
 class Follower:

@@ -16,8 +16,7 @@ from wholepart.cameras import view_indices
 from wholepart.data.readers.files import load
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
-from wholepart.evaluation.pictures import single_objects
-from wholepart.parts.layers import fit_inside
+from wholepart.images import fit_inside
 from wholepart.training.monitor import CURVES
 from wholepart.viewer.following import Follower
 from wholepart.viewer.stage import Stage, Vector
@@ -212,7 +211,7 @@ class Page:
         if study.model.single_view:
             scene = study.scene.batched()
             rendering = scene.render(scene.cameras.resized(*fit_inside(scene.cameras.size or (1, 1), THUMBNAIL)))
-            self.layers.image = _strip(single_objects(rendering, scene.present, on_background=True)[0])
+            self.layers.image = _strip(rendering.single_objects(scene.present, on_background=True)[0])
 
 
 def _text(text: str, colour: str = "inherit") -> str:

@@ -9,14 +9,14 @@ from scipy.spatial.transform import Rotation
 from viser import CameraHandle, MeshHandle, TransformControlsEvent, ViserServer
 
 from wholepart.cameras import Cameras
-from wholepart.data.export import Gaussians, surface
 from wholepart.data.readers.optics import OPENCV_AXES
-from wholepart.evaluation.turntable import orbit
+from wholepart.exporters.folder import Gaussians, surface
+from wholepart.geometry.frame import Frame
+from wholepart.images import fit_inside
 from wholepart.models.base import Model
-from wholepart.models.frame import Frame
 from wholepart.models.welis3d.scene import Scene3D
-from wholepart.parts.layers import fit_inside
 from wholepart.viewer.study import Study
+from wholepart.visualise.turntable import orbit
 
 VOXELS, MAX_CAMERAS = 16, 100
 Vector = tuple[float, float, float]

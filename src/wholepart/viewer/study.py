@@ -15,14 +15,14 @@ from matplotlib import colormaps
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.data.export import export
 from wholepart.data.readers.files import load
 from wholepart.errors import InputError, SlotsFullWarning
-from wholepart.evaluation.pictures import colour_labels
 from wholepart.evaluation.predict import uncertainty
+from wholepart.exporters.folder import export
 from wholepart.models.base import Model
 from wholepart.models.welis3d.scene import Scene3D
 from wholepart.scene import Scene
+from wholepart.sheets import colour_labels
 from wholepart.views import Views
 
 DRAWS, SPREAD = 3, 0.3  # from the posterior; the standard deviation that is drawn brightest

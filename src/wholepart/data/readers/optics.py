@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from wholepart.parts.layers import read_maps
+from wholepart.images import read_maps
 
 DISTORTION = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "fisheye")  # OpenCV's, and whether it is its fisheye
 OPENCV_AXES = np.diag([1.0, -1, -1, 1])  # a pose times this changes between OpenCV's axes and OpenGL's

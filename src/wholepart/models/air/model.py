@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.air.config import AIRConfig
 from wholepart.models.air.networks import FastNetworks, PaperNetworks
 from wholepart.models.base import Stage, Terms
 from wholepart.models.layered.model import Found, LayeredModel, trained_size
 from wholepart.models.layered.scene import Stack
 from wholepart.models.rig import Rig
-from wholepart.parts.gaussian import Gaussian
-from wholepart.parts.mixture import log_normaliser
 from wholepart.parts.windows import Window
+from wholepart.rendering.mixture import log_normaliser
 from wholepart.views import Views
 
 POSE_PRIOR = [0, 0, -0.4, -0.4], [0.5, 0.5, 0.2, 0.2]  # means and deviations of shift and scale

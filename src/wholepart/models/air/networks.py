@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.parts.colours import likeness, strongest_colour
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mlp
 from wholepart.parts.windows import Window
 

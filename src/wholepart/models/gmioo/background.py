@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.backdrop import fit_code, paint, robust_error
-from wholepart.parts.layers import fit_inside, resize
+from wholepart.images import fit_inside, resize
+from wholepart.rendering.backdrop import fit_code, paint, robust_error
 
 RANK, SIDE = 10, 32
 

@@ -8,13 +8,13 @@ from operator import itemgetter
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.gmioo.background import FlatBackground, TexturedBackground
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.posterior import Posterior
 from wholepart.models.gmioo.search import Search
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.colours import distance, likeness, strongest_colour
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import Reduced, mlp
 from wholepart.parts.windows import Window
 from wholepart.tensors import Bundle

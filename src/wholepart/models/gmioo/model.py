@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from wholepart.images import fit_inside
 from wholepart.models.base import Stage
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.fast import FastNetworks
@@ -11,8 +12,7 @@ from wholepart.models.gmioo.sharpening import sharpened
 from wholepart.models.layered.model import Found, LayeredModel, trained_size
 from wholepart.models.layered.scene import Stack
 from wholepart.models.rig import Rig
-from wholepart.parts.layers import fit_inside
-from wholepart.parts.mixture import log_normaliser
+from wholepart.rendering.mixture import log_normaliser
 from wholepart.views import Views
 
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.posterior import Posterior
 from wholepart.models.layered.scene import Stack
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.windows import Window
 
 WIDTH, POSE_DEVIATION = 256, 0.5

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
+from wholepart.distributions.stick_breaking import stick_breaking_kl, unordered_presence_kl
 from wholepart.models.layered.scene import Stack
-from wholepart.parts.stick_breaking import stick_breaking_kl, unordered_presence_kl
 
 
 @dataclass

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wholepart.parts.colours import distance
-from wholepart.parts.compositing import best_order
+from wholepart.rendering.compositing import best_order
 
 STRIDE = 3  # pixels between the places where an object may start
 FAINT = 0.03  # the unexplained share of an object's surroundings that is worth a look

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from wholepart.models.layered.scene import OPAQUE, Stack
 from wholepart.parts.colours import distance, likeness
-from wholepart.parts.compositing import occlude
+from wholepart.rendering.compositing import occlude
 
 STRAY = 0.01  # the prior share of a pixel that belongs to none of the objects
 

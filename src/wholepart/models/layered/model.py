@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.cameras import Cameras
+from wholepart.distributions.density import Density
 from wholepart.errors import InputError
+from wholepart.images import fit_inside, resize
 from wholepart.models.base import Model, Stage, Terms
 from wholepart.models.layered.config import LayeredConfig
 from wholepart.models.layered.scene import LayeredScene, Stack
 from wholepart.models.rig import Rig
-from wholepart.parts.density import Density
-from wholepart.parts.layers import fit_inside, resize
 from wholepart.views import Views
 
 CHUNK = 512  # images inferred at once on a CPU

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.parts.compositing import occlude
-from wholepart.parts.layers import resize
+from wholepart.images import resize
+from wholepart.rendering.compositing import occlude
 from wholepart.scene import Rendering, Scene
 from wholepart.tensors import Bundle
 

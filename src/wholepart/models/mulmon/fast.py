@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.density import Density
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.mulmon.config import MulMONConfig
 from wholepart.models.mulmon.networks import CHANNELS, Look, Networks
 from wholepart.models.mulmon.spotting import spot
 from wholepart.models.slots.patches import COLOUR, POSITION, PRESENCE, presence_logit
 from wholepart.models.slots.world import LearnedWorld
-from wholepart.parts.backdrop import CODE_SIZE
-from wholepart.parts.density import Density
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mlp
 from wholepart.parts.places import extent, project
+from wholepart.rendering.backdrop import CODE_SIZE
 
 PLACES, FEATURES = 192, 16
 PACE = 5  # of lambda_0, which has far to go in few steps

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.base import Stage, Terms
 from wholepart.models.mulmon.config import MulMONConfig
 from wholepart.models.mulmon.fast import FastNetworks
@@ -19,10 +20,9 @@ from wholepart.models.slots.networks import Observation
 from wholepart.models.slots.patches import presence_logit
 from wholepart.models.slots.scene import SlotScene
 from wholepart.models.slots.training import RAMP, draw_observed, preparation, rising_weights
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mean_over_views
-from wholepart.parts.pixels import all_pixels
-from wholepart.parts.randomness import seeded
+from wholepart.randomness import seeded
+from wholepart.rendering.pixels import all_pixels
 from wholepart.tensors import ordinary
 from wholepart.views import Views
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.slots.networks import Decode, Observation, SlotNetworks
-from wholepart.parts.gaussian import Gaussian
-from wholepart.parts.mixture import Layers, log_normaliser
-from wholepart.parts.pixels import Pixels
+from wholepart.rendering.mixture import Layers, log_normaliser
+from wholepart.rendering.pixels import Pixels
 
 CHANNELS = 15  # of `evidence`; two coordinates follow
 MASK_FLOOR = 1e-6

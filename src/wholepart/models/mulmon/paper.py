@@ -13,7 +13,7 @@ from wholepart.models.slots.networks import Decode
 from wholepart.models.slots.projection import projected
 from wholepart.parts.broadcast import BroadcastDecoder
 from wholepart.parts.layers import mlp, standardised
-from wholepart.parts.pixels import Pixels
+from wholepart.rendering.pixels import Pixels
 
 SMALLEST = 31  # side that four unpadded convolutions of stride 2 can take
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from wholepart.parts.mixture import Layers
-from wholepart.parts.pixels import Pixels, salience
+from wholepart.parts.foreground import salience
 from wholepart.parts.places import Places, extent, project
+from wholepart.rendering.mixture import Layers
+from wholepart.rendering.pixels import Pixels
 
 COLOUR_REACH = 0.15
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from wholepart.images import resize
 from wholepart.models.base import Stage, Terms
 from wholepart.models.layered.model import Found, LayeredModel, trained_size
 from wholepart.models.layered.scene import Stack
 from wholepart.models.nem.config import NEMConfig
 from wholepart.models.nem.networks import FastComponent, PaperComponent
 from wholepart.models.rig import Rig
-from wholepart.parts.layers import resize
-from wholepart.parts.mixture import log_normaliser
+from wholepart.rendering.mixture import log_normaliser
 from wholepart.views import Views
 
 DEPARTS = 0.4  # of the image's greatest difference from its background

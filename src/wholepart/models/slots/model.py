@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras
+from wholepart.images import fit_inside, resize
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
 from wholepart.models.slots.config import SlotConfig
 from wholepart.models.slots.networks import Observation, SlotNetworks
 from wholepart.models.slots.scene import SlotScene
-from wholepart.parts.layers import fit_inside, resize
-from wholepart.parts.mixture import Layers, log_normaliser
-from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, salience, some_pixels
+from wholepart.parts.foreground import salience
+from wholepart.rendering.mixture import Layers, log_normaliser
+from wholepart.rendering.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
 from wholepart.views import Views
 
 INFERENCE_PIXELS = 4  # inference scores this many times the pixels that training does

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from wholepart.parts.mixture import Layers
-from wholepart.parts.pixels import Pixels
+from wholepart.rendering.mixture import Layers
+from wholepart.rendering.pixels import Pixels
 
 Decode = Callable[[Tensor], Layers]
 """Turns slots (B, K, Z) into layers, for viewpoints and pixels that are already chosen."""

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from wholepart.images import read_maps
 from wholepart.models.slots.networks import Decode
 from wholepart.parts.broadcast import BroadcastDecoder
-from wholepart.parts.layers import read_maps
-from wholepart.parts.mixture import Layers
-from wholepart.parts.pixels import Pixels
+from wholepart.rendering.mixture import Layers
+from wholepart.rendering.pixels import Pixels
 
 
 def projected(projector: nn.Module, broadcast: BroadcastDecoder, view: Tensor, pixels: Pixels) -> Decode:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.parts.mixture import Layers
+from wholepart.rendering.mixture import Layers
 from wholepart.scene import Rendering, Scene
 
 

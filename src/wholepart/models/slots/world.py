@@ -5,15 +5,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from wholepart.images import fit_inside, read_maps, resize
 from wholepart.models.base import Terms
+from wholepart.models.slots.lens import Landmarks, Lens
 from wholepart.models.slots.networks import Decode, Observation, SlotNetworks
 from wholepart.models.slots.patches import PatchDecoder
-from wholepart.parts.backdrop import CODE_SIZE, Backdrop, paint
-from wholepart.parts.layers import fit_inside, read_maps, resize
-from wholepart.parts.lens import Landmarks, Lens
-from wholepart.parts.mixture import Layers
-from wholepart.parts.pixels import Pixels, some_pixels
 from wholepart.parts.places import Places, extent
+from wholepart.rendering.backdrop import CODE_SIZE, Backdrop, paint
+from wholepart.rendering.mixture import Layers
+from wholepart.rendering.pixels import Pixels, some_pixels
 
 
 class LearnedWorld(SlotNetworks):

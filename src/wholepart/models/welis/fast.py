@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.slots.networks import Observation
 from wholepart.models.slots.world import LearnedWorld
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.fast_sequence import PeakSequence
 from wholepart.models.welis.networks import Networks
-from wholepart.parts.backdrop import CODE_SIZE
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mlp
 from wholepart.parts.map_encoder import CONTEXT, MapEncoder
 from wholepart.parts.places import CELL
+from wholepart.rendering.backdrop import CODE_SIZE
 
 
 class FastNetworks(LearnedWorld, Networks):

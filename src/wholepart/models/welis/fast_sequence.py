@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.models.slots.patches import COLOUR, POSITION, PRESENCE
-from wholepart.parts.backdrop import CODE_SIZE
 from wholepart.parts.layers import mlp
 from wholepart.parts.map_encoder import CONTEXT, PeakReader
 from wholepart.parts.places import CELL, Places, noise_with_peaks
+from wholepart.rendering.backdrop import CODE_SIZE
 
 
 class PeakSequence(nn.Module):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from wholepart.distributions.flow import PlanarFlow, draw_through
+from wholepart.distributions.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
 from wholepart.errors import InputError
 from wholepart.models.base import Stage
 from wholepart.models.rig import Rig
@@ -20,11 +22,9 @@ from wholepart.models.welis.networks import Networks
 from wholepart.models.welis.objectives import stages
 from wholepart.models.welis.paper import PaperNetworks
 from wholepart.models.welis.prior import StructuredPrior
-from wholepart.parts.flow import PlanarFlow, draw_through
-from wholepart.parts.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
 from wholepart.parts.layers import mean_over_views
-from wholepart.parts.pixels import Pixels, all_pixels
-from wholepart.parts.randomness import seeded
+from wholepart.randomness import seeded
+from wholepart.rendering.pixels import Pixels, all_pixels
 from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
 

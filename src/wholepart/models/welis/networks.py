@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.slots.networks import Observation, SlotNetworks
-from wholepart.parts.gaussian import Gaussian
 
 
 class Networks(SlotNetworks):

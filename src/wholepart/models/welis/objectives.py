@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.base import Constraint, Stage, Terms
 from wholepart.models.slots.patches import presence_logit
 from wholepart.models.slots.training import RAMP, draw_observed, preparation, rising_weights
 from wholepart.models.welis.fast import FastNetworks
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mean_over_views
 from wholepart.views import Views
 

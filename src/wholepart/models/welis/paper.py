@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.slots.networks import Decode, Observation
 from wholepart.models.slots.projection import projected
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.networks import Networks
 from wholepart.parts.broadcast import BroadcastDecoder
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mlp, standardised
-from wholepart.parts.pixels import Pixels
+from wholepart.rendering.pixels import Pixels
 
 
 class PaperNetworks(Networks):

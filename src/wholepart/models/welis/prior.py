@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from wholepart.distributions.gaussian import Gaussian, GaussianMixture
 from wholepart.models.slots.patches import POSITION
 from wholepart.models.welis.config import WeLISConfig
-from wholepart.parts.gaussian import Gaussian, GaussianMixture
 from wholepart.parts.layers import mlp
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.backdrop import fit_code, paint
-from wholepart.parts.layers import enlarge, fit_inside, mlp, read_maps
-from wholepart.parts.pixels import lattice
+from wholepart.images import enlarge, fit_inside, read_maps
+from wholepart.parts.layers import mlp
 from wholepart.parts.places import extent
+from wholepart.rendering.backdrop import fit_code, paint
+from wholepart.rendering.pixels import lattice
 
 RANK = 5
 CODE_SIZE = 3 * RANK

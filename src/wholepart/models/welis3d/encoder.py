@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from wholepart.images import read_maps
 from wholepart.models.welis3d.background import rays
 from wholepart.models.welis3d.renderer import Renderer
 from wholepart.models.welis3d.sectors import SECTORS, Sectors, turns
 from wholepart.models.welis3d.shapes import LOCAL, POSE, SHARED
-from wholepart.parts.layers import mlp, read_maps
+from wholepart.parts.foreground import salience
+from wholepart.parts.layers import mlp
 from wholepart.parts.map_encoder import CONTEXT, Peaks
-from wholepart.parts.pixels import salience
 from wholepart.parts.places import extent, project
 
 RADII, HEIGHTS = [0.4, 0.75, 1.05, 1.35], [-0.9, -0.3, 0.3, 0.9]  # of the closer look's points, in usual radii

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.welis3d.encoder import Observation
 from wholepart.models.welis3d.refiner import Estimate
 from wholepart.models.welis3d.shapes import POSITION
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mean_over_views
-from wholepart.parts.pixels import Pixels
 from wholepart.parts.places import CELL, Places
+from wholepart.rendering.pixels import Pixels
 
 GRID = 12  # wrong pixels are counted in this many squares along each side of a view
 WRONG = 0.2

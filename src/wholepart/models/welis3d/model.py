@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras
+from wholepart.distributions.flow import PlanarFlow, draw_through
+from wholepart.distributions.gaussian import Gaussian, product_of_experts
 from wholepart.errors import InputError, SlotsFullWarning
+from wholepart.geometry.frame import NO_CAMERAS, Frame
+from wholepart.images import fit_inside, read_maps, resize
 from wholepart.models.base import Model, Stage
-from wholepart.models.frame import NO_CAMERAS, Frame
 from wholepart.models.rig import Rig
 from wholepart.models.welis3d.background import CODE_SIZE, Background, fit_scene
 from wholepart.models.welis3d.config import WeLIS3DConfig
@@ -21,13 +24,11 @@ from wholepart.models.welis3d.refiner import Estimate, Refiner
 from wholepart.models.welis3d.renderer import Canvas, Drawing, Renderer
 from wholepart.models.welis3d.scene import Scene3D
 from wholepart.models.welis3d.shapes import POSITION, Parts, ShapeDecoder
-from wholepart.parts.flow import PlanarFlow, draw_through
-from wholepart.parts.gaussian import Gaussian, product_of_experts
-from wholepart.parts.layers import fit_inside, mean_over_views, read_maps, resize
+from wholepart.parts.layers import mean_over_views
 from wholepart.parts.map_encoder import MapEncoder, PeakReader
-from wholepart.parts.mixture import log_normaliser
-from wholepart.parts.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
 from wholepart.parts.places import CELL, Places, extent
+from wholepart.rendering.mixture import log_normaliser
+from wholepart.rendering.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
 from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
 

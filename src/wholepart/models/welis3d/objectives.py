@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from wholepart.distributions.gaussian import Gaussian
+from wholepart.distributions.stick_breaking import unordered_presence_kl
 from wholepart.models.base import Stage, Terms
 from wholepart.models.welis3d.background import fit_scene
 from wholepart.models.welis3d.guidance import heat_loss, wanted_heat
 from wholepart.models.welis3d.shapes import POSE, POSITION, Parts
 from wholepart.models.welis3d.survey import survey
-from wholepart.parts.backdrop import paint, robust_error
-from wholepart.parts.gaussian import Gaussian
 from wholepart.parts.layers import mean_over_views
-from wholepart.parts.pixels import some_pixels
 from wholepart.parts.places import CELL, noise_with_peaks
-from wholepart.parts.stick_breaking import unordered_presence_kl
+from wholepart.rendering.backdrop import paint, robust_error
+from wholepart.rendering.pixels import some_pixels
 from wholepart.views import Views
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
+from wholepart.distributions.gaussian import Gaussian, GaussianMixture
 from wholepart.models.welis3d.shapes import LATENT, POSITION, TINT
-from wholepart.parts.gaussian import Gaussian, GaussianMixture
 from wholepart.parts.layers import mlp
 from wholepart.parts.places import Places
 

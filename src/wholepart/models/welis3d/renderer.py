@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.models.welis3d.shapes import CAST, CONTACT, SHADOWS, Parts
-from wholepart.parts.compositing import occlude
-from wholepart.parts.splatting import monomials, project_gaussians, splat
+from wholepart.rendering.compositing import occlude
+from wholepart.rendering.splatting import monomials, project_gaussians, splat
 
 
 @dataclass

@@ -13,8 +13,8 @@ from wholepart.errors import InputError
 from wholepart.models.welis3d.background import ground_depth
 from wholepart.models.welis3d.renderer import Canvas
 from wholepart.models.welis3d.shapes import SHADOWS, Parts, surface_radius
-from wholepart.parts.pixels import lattice
 from wholepart.parts.places import extent
+from wholepart.rendering.pixels import lattice
 from wholepart.scene import Rendering, Scene
 from wholepart.tensors import as_tensor
 

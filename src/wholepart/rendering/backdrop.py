@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.layers import fit_inside, mlp, read_maps, resize
+from wholepart.images import fit_inside, read_maps, resize
+from wholepart.parts.layers import mlp
 
 RANK = 4
 CODE_SIZE = 3 * RANK

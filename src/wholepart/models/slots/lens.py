@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from wholepart.parts.foreground import salience
 from wholepart.parts.layers import mlp
-from wholepart.parts.pixels import lattice, salience
 from wholepart.parts.places import Places, extent, project
+from wholepart.rendering.pixels import lattice
 
 HUES = 12
 SLACK = 0.03  # a landmark that misses by more than this was probably hidden, or was two objects

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from wholepart.data.scene_set import SceneSet
-from wholepart.models.frame import Frame
+from wholepart.geometry.frame import Frame
 
 SCENES = 64  # whose cameras are looked at
 OPENCV = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.gaussian import Gaussian, GaussianMixture
+from wholepart.distributions.gaussian import Gaussian, GaussianMixture
 
 ROUNDS = 15
 

@@ -1,8 +1,7 @@
-"""Model weights on disk, as safetensors. Nothing is ever unpickled."""
+"""Tensors on disk, as safetensors with a checksum. Nothing is ever unpickled."""
 
 import zlib
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 
 import torch
@@ -12,48 +11,8 @@ from torch import Tensor
 
 from wholepart.errors import InputError
 from wholepart.files import replacing
-from wholepart.models import family
-from wholepart.models.base import Model
-from wholepart.models.rig import Rig
-from wholepart.parts.randomness import seeded
-from wholepart.training.record import RECORD, Record, find_run
 
-WEIGHTS, CHECKSUM = "weights.safetensors", "crc32"
-
-
-@torch.inference_mode(False)  # inference takes gradients through the weights
-def load(run: str | PathLike[str], device: torch.device | str = "cpu") -> Model:
-    """The model of a run folder, or bundled weights such as ``welis-clevr-mv``."""
-    folder = find_run(run)
-    record = Record.read(folder)
-    try:
-        model = build(record)
-    except (TypeError, LookupError, ValueError) as error:
-        raise InputError(f"{folder / RECORD} is damaged ({error}); restore it from a copy") from error
-    if not (folder / WEIGHTS).is_file():
-        raise InputError(f"{folder} has no {WEIGHTS}; if its training was cut short, go on with 'train --resume'")
-    restore(model, read_tensors(folder / WEIGHTS)[0], folder / WEIGHTS)
-    return model.to(device).eval()
-
-
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def build(record: Record) -> Model:
-    """The run's model before training."""
-    with seeded(record.seed, torch.device("cpu")):
-        return family(record.model).model_class()(record.config, Rig(**record.rig))
-
-
-def restore(model: Model, weights: Mapping[str, Tensor], origin: Path) -> None:
-    own = model.state_dict()
-    for name in sorted(own.keys() | weights.keys()):
-        if name not in own or name not in weights or own[name].shape != weights[name].shape:
-            raise InputError(
-                f"{origin} does not fit this {model.name} model at '{name}': it is of another model or other settings"
-            )
-    model.load_state_dict(weights)
+CHECKSUM = "crc32"
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -8,12 +8,12 @@ import torch
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.evaluation.pictures import colour_labels, sheet
 from wholepart.files import replacing
+from wholepart.geometry.frame import Frame
+from wholepart.images import fit_inside
 from wholepart.models.base import Model
-from wholepart.models.frame import Frame
-from wholepart.parts.layers import fit_inside
 from wholepart.scene import Scene
+from wholepart.sheets import colour_labels, sheet
 
 FRAMES, MILLISECONDS, SIDE, COLUMNS = 36, 80, 128, 4
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.gaussian import Gaussian
+from wholepart.distributions.gaussian import Gaussian
 
 
 class PlanarFlow(nn.Module):

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from wholepart.parts.layers import constant
-from wholepart.tensors import ordinary
+from wholepart.tensors import constant, ordinary
 
 
 @dataclass
@@ -38,11 +37,6 @@ def all_pixels(image: Tensor) -> Pixels:
     """Every pixel of images (B, V, 3, H, W)."""
     size = image.shape[-2], image.shape[-1]
     return Pixels(lattice(size, image.device).at, size, image.flatten(-2))
-
-
-def salience(residual: Tensor) -> Tensor:
-    """How clearly each pixel stands out from the background, in [0, 1]: (..., 3, H, W) to (..., 1, H, W)."""
-    return (residual.square().sum(-3, keepdim=True).sqrt() * 8 - 0.7).clamp(0, 1)
 
 
 def pixel_chances(busy: Tensor, margin: int, floor: float) -> Tensor:

@@ -1,0 +1,1 @@
+"""Camera geometry: projection, canonical frames, planes and non-maximum suppression."""

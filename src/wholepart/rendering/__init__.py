@@ -1,0 +1,1 @@
+"""Differentiable rendering: splatting, compositing, shadows, backgrounds, and the sampling of pixels."""

@@ -1,0 +1,237 @@
+"""A scene of 3D objects, which can be rendered from anywhere, edited, saved and exported."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from wholepart.cameras import Cameras
+from wholepart.errors import InputError
+from wholepart.geometry.pinholes import Pinholes
+from wholepart.geometry.similarity import inverted, rotation_of, scale_of, similarity, transformed_poses
+from wholepart.scene import Fit, Rendering, Scene
+from wholepart.scene3d.file import open_bundle, save_bundle
+from wholepart.scene3d.gaussians import NO_OWNER, Background, Gaussians
+from wholepart.scene3d.splats import Splats
+from wholepart.scene3d.table import Table
+from wholepart.tensors import as_tensor, stacked
+
+MAX_OBJECTS = 255  # Labels are stored as bytes.
+FARTHEST_EDIT = 1e4  # canonical units, of which a scene spans about two
+
+Displacement = Sequence[float] | Tensor
+
+
+@dataclass(repr=False, eq=False)
+class Scene3D(Scene):
+    """Object k is row k of `presence`, `latent` and `position`, and has label k + 1. Edits return a new scene.
+
+    The Gaussians and the background are in the scene's canonical frame, where z is up and the objects lie within about
+    one unit of the origin. Everything else, such as cameras, boxes and displacements, is in the user's world.
+    """
+
+    gaussians: Gaussians
+    background: Background
+    to_world: Float[Tensor, "*S 4 4"]
+    """The similarity from the canonical frame to the user's world, in float64."""
+    decoder: Callable[[Tensor, Tensor], Gaussians] | None = field(default=None, kw_only=True)
+    """If the model has one: from a batch's latents and which of them are present, to Gaussians. It is not saved."""
+
+    @property
+    def up(self) -> Float[Tensor, "*S 3"]:
+        """The support plane's unit normal."""
+        return rotation_of(self.to_world)[..., 2].float()
+
+    @property
+    def support_point(self) -> Float[Tensor, "*S 3"]:
+        """A point of the support plane, among the objects."""
+        point = self.to_world[..., :3, 3] + self.to_world[..., :3, 2] * self.background.support_height[..., None]
+        return point.to(self._world_dtype)
+
+    @property
+    def position(self) -> Float[Tensor, "*S K 3"]:
+        """The centre of each object's `box`; NaN when absent."""
+        return self.box.mean(-2)
+
+    @property
+    def box(self) -> Float[Tensor, "*S K 2 3"]:
+        """The lowest and highest corner of each object, along the world's axes; NaN when absent."""
+        extent = self.extent(rotation_of(self.to_world).float()).double()
+        corners = scale_of(self.to_world)[..., None, None, None] * extent + self.to_world[..., None, None, :3, 3]
+        return corners.to(self._world_dtype)
+
+    def extent(self, directions: Float[Tensor, "*S D 3"]) -> Float[Tensor, "*S K 2 D"]:
+        """Where each object begins and ends along unit vectors, all in the canonical frame; NaN when absent."""
+        along, reach = self.gaussians.mean @ directions.mT, self.gaussians.reach(directions)
+        ends = torch.stack([reach - along, along + reach], -2)  # (*S, N, 2, D)
+        # Row 0 collects the Gaussians that belong to no object.
+        row = (self.gaussians.owner + 1)[..., None, None].expand_as(ends)
+        farthest = ends.new_full((*self.presence.shape[:-1], self.presence.shape[-1] + 1, *ends.shape[-2:]), -math.inf)
+        farthest = farthest.scatter_reduce(-3, row, ends, "amax")[..., 1:, :, :]
+        return (farthest * ends.new_tensor([[-1], [1]])).masked_fill(~self.present[..., None, None], math.nan)
+
+    def gaussians_of(self, k: int) -> Gaussians:
+        """Those of object k."""
+        return self.gaussians.pick(self._rows_of(k))
+
+    def recoded(self, latent: Tensor) -> "Scene3D":
+        """Each object becomes what its latent describes, so refinement's detail and edits are lost."""
+        if self.decoder is None:
+            raise InputError(
+                "this scene has no decoder of latents: only one that a generative model has just given does"
+            )
+        scenes = replace(self, latent=latent).batched()
+        scenes = replace(scenes, gaussians=self.decoder(scenes.latent, scenes.present))
+        return scenes[0] if self.batch_size is None else scenes
+
+    def remove(self, k: int) -> "Scene3D":
+        """Without object k. The others keep their numbers."""
+        others = self.gaussians.pick(~self._rows_of(k))
+        presence = self.presence.clone()
+        presence[k] = 0
+        return replace(self._with(others), presence=presence)
+
+    def move(self, k: int, by: Displacement) -> "Scene3D":
+        """With object k moved by a displacement (x, y, z) in the user's world."""
+        rows, shift = self._rows_of(k), self._canonical_displacement(by)
+        return self._with(self.gaussians.transformed(rows, similarity(torch.eye(3).to(shift), 1.0, shift)))
+
+    def turn(self, k: int, degrees: float | Tensor) -> "Scene3D":
+        """With object k turned about the vertical through its centre, anticlockwise seen from above."""
+        angle = torch.as_tensor(degrees).to(self.gaussians.mean).deg2rad()
+        if angle.numel() != 1 or not angle.isfinite():
+            raise InputError(f"an angle must be finite, not {degrees}")
+        rotation = torch.linalg.matrix_exp(angle.view(()) * angle.new_tensor([[0, -1, 0], [1, 0, 0], [0, 0, 0]]))
+        return self._about(k, rotation, self._centre(k))
+
+    def scale(self, k: int, factor: float | Tensor) -> "Scene3D":
+        """With object k `factor` times as large. Its lowest point stays where it is, so it stays on its support."""
+        if not 1 / FARTHEST_EDIT < factor < FARTHEST_EDIT:
+            raise InputError(f"a scale factor must be positive, and within {FARTHEST_EDIT:g} times 1, not {factor}")
+        identity = torch.eye(3).to(self.gaussians.mean)
+        foot = torch.cat([self._centre(k)[:2], self.extent(identity[2:])[k, 0]])
+        return self._about(k, factor * identity, foot)
+
+    def copy(self, k: int, by: Displacement = (0, 0, 0)) -> "Scene3D":
+        """With a copy of object k, moved `by`. The copy is the last object, number -1."""
+        return self.insert(self, k, by)
+
+    def insert(self, other: "Scene3D", k: int, by: Displacement = (0, 0, 0)) -> "Scene3D":
+        """With object k of another scene, which becomes the last object, number -1.
+
+        It keeps its size in world units, and stands on this scene's support as it stood on the other's. If the two
+        scenes share a world and a support, that is the same place. It is then moved `by`.
+        """
+        self._require_single()
+        if not isinstance(other, Scene3D) or not other.gaussians.is_like(self.gaussians):
+            raise InputError("objects can be brought in only from a scene of the same model")
+        if len(self.presence) >= MAX_OBJECTS:
+            raise InputError(f"a scene holds at most {MAX_OBJECTS} objects")
+        other = other.to(self.presence.device)
+        added = other.gaussians_of(k)
+        added = replace(added, owner=torch.full_like(added.owner, len(self.presence)))
+        grown = replace(
+            self,
+            presence=torch.cat([self.presence, other.presence[k, None]]),
+            latent=torch.cat([self.latent, other.latent[k, None]]),
+            gaussians=self.gaussians.joined(added.transformed(added.owner >= 0, self._transform_from(other))),
+        )
+        return grown.move(-1, by)
+
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Writes a file that `load_scene` opens, with no need of the model."""
+        save_bundle(replace(self, decoder=None), path, force=force)
+
+    @staticmethod
+    def stack(scenes: Sequence["Scene3D"]) -> "Scene3D":
+        """A batch of single scenes that have equally many cameras. Those with fewer objects are padded."""
+        fits = [scene.fit for scene in scenes if scene.fit is not None]
+        codes = [scene.global_latent for scene in scenes if scene.global_latent is not None]
+        return Scene3D(
+            presence=pad_sequence([scene.presence for scene in scenes], batch_first=True),
+            latent=pad_sequence([scene.latent for scene in scenes], batch_first=True),
+            global_latent=torch.stack(codes) if len(codes) == len(scenes) else None,
+            cameras=stacked([scene.cameras for scene in scenes]),
+            gaussians=Gaussians.stack([scene.gaussians for scene in scenes]),
+            background=stacked([scene.background for scene in scenes]),
+            to_world=torch.stack([scene.to_world for scene in scenes]),
+            fit=stacked(fits) if len(fits) == len(scenes) else None,
+        )
+
+    @property
+    def _world_dtype(self) -> torch.dtype:
+        return torch.float32 if self.cameras.pose is None else self.cameras.pose.dtype
+
+    def _require_single(self) -> None:
+        if self.batch_size is not None:
+            raise InputError("only one scene can be edited at a time; pick it first, as in scenes[0]")
+
+    def _rows_of(self, k: int) -> Bool[Tensor, " N"]:
+        self._require_single()
+        if not -len(self.presence) <= k < len(self.presence) or not self.present[k]:
+            raise InputError(f"there is no object {k}; this scene has objects {self.present.nonzero()[:, 0].tolist()}")
+        return self.gaussians.owner == k % len(self.presence)
+
+    def _with(self, gaussians: Gaussians) -> "Scene3D":
+        return replace(self, gaussians=gaussians, background=self.background.under(gaussians))
+
+    def _centre(self, k: int) -> Float[Tensor, " 3"]:
+        """`position` in the canonical frame."""
+        self._rows_of(k)
+        world_axes = rotation_of(self.to_world).float()
+        return self.extent(world_axes)[k].mean(0) @ world_axes
+
+    def _about(self, k: int, linear: Float[Tensor, "3 3"], pivot: Float[Tensor, " 3"]) -> "Scene3D":
+        return self._with(self.gaussians.transformed(self._rows_of(k), similarity(linear, 1.0, pivot - linear @ pivot)))
+
+    def _canonical_displacement(self, by: Displacement) -> Float[Tensor, " 3"]:
+        shift = as_tensor("by", by, torch.float64).to(self.presence.device)
+        if shift.shape != (3,) or not shift.isfinite().all():
+            raise InputError(f"a displacement is three finite numbers, not {by}")
+        shift = inverted(self.to_world)[:3, :3] @ shift
+        if shift.norm() > FARTHEST_EDIT:
+            limit = FARTHEST_EDIT * float(scale_of(self.to_world))
+            raise InputError(f"an object of this scene can be moved by at most {limit:.3g} units, not by {by}")
+        return shift.float()
+
+    def _transform_from(self, other: "Scene3D") -> Float[Tensor, "4 4"]:
+        """From another scene's canonical frame to this one's."""
+        through_world = (inverted(self.to_world) @ other.to_world).float()
+        scale = float(scale_of(through_world))
+        lift = self.background.support_height - scale * other.background.support_height
+        is_level = rotation_of(through_world)[2, 2] > math.cos(math.radians(3))
+        is_near = through_world[:2, 3].norm() < 2 + 2 * scale and (through_world[2, 3] - lift).abs() < 0.1
+        if is_level and is_near:
+            return through_world
+        return similarity(torch.eye(3).to(lift), scale, torch.nn.functional.pad(lift[None], (2, 0)))
+
+    def _draw(self, cameras: Cameras, *, layers: bool = True) -> Rendering:
+        pose = transformed_poses(inverted(self.to_world), Pinholes.of(cameras).pose.double()).float()
+        canonical = cameras.map(lambda tensor: tensor)
+        canonical.pose = pose
+        rendering = self.gaussians.render(self.background, canonical, self.presence.shape[1], layers=layers)
+        assert rendering.depth is not None
+        return replace(rendering, depth=rendering.depth * scale_of(self.to_world).float()[:, None, None, None])
+
+    def _draw_without_layers(self, cameras: Cameras) -> Rendering:
+        return self._draw(cameras, layers=False)
+
+
+STORED_TYPES = (Scene3D, Cameras, Fit, Gaussians, Background, Splats, Table)
+"""With their subclasses. The package's own are listed, so that they have been imported when a file names them."""
+
+
+def load_scene(path: str | PathLike[str], device: torch.device | str = "cpu") -> Scene3D:
+    """The scene, or the batch of scenes, that `Scene3D.save` wrote."""
+    scene = open_bundle(path, STORED_TYPES)
+    if not isinstance(scene, Scene3D):
+        raise InputError(f"{path} holds no 3D scene")
+    owners = scene.gaussians.owner
+    if owners.numel() and not NO_OWNER <= owners.min() <= owners.max() < scene.presence.shape[-1]:
+        raise InputError(f"{path} is damaged: a Gaussian belongs to an object that the scene does not have")
+    return scene.to(device)
