@@ -10,9 +10,10 @@ from torch.nn import functional
 from wholepart import Cameras
 from wholepart.cameras import is_ring, viewpoints
 from wholepart.geometry.frame import Frame
+from wholepart.geometry.projection import project
 from wholepart.images import enlarge
 from wholepart.parts.broadcast import BroadcastDecoder
-from wholepart.parts.places import CELL, Places, noise_with_peaks, project
+from wholepart.parts.places import CELL, Places, noise_with_peaks
 from wholepart.rendering.compositing import occlude
 from wholepart.rendering.pixels import lattice, pixel_chances, some_pixels
 from wholepart.rendering.splatting import monomials, project_gaussians, splat
@@ -44,7 +45,7 @@ def test_projections_are_opengl_pinholes(clevr):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_stage_follows_the_world(clevr, seed):
+def test_the_canonical_frame_follows_the_world(clevr, seed):
     cameras, turn, shift = (
         clevr[0].cameras,
         torch.tensor(Rotation.random(random_state=seed).as_matrix()).float(),

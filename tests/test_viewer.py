@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 from io import BytesIO
 from threading import Event, Thread
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -13,8 +14,12 @@ import pytest
 import torch
 from conftest import TINY
 from PIL import Image
+from test_scene3d import splat_scene
 
 import wholepart
+from wholepart.geometry.similarity import similarity
+from wholepart.models.config import Config
+from wholepart.models.rig import Rig
 from wholepart.runs.record import BUNDLED, find_run
 from wholepart.visualise.turntable import orbit
 
@@ -178,3 +183,43 @@ def test_scenes_and_renderings_are_pictures_in_a_notebook():
     scenes = wholepart.load("welis3d-clevr-mv").sample(2, seed=0)
     one, two, rendered = (Image.open(BytesIO(thing._repr_png_())) for thing in (scenes[0], scenes, scenes[0].render()))
     assert one.height == rendered.height < two.height
+
+
+def test_a_3d_model_that_cannot_sample_and_has_no_frame_is_edited_in_each_scenes_own_world(clevr):
+    pytest.importorskip("viser")
+    from wholepart.viewer.page import Page
+    from wholepart.viewer.server import start_server
+
+    class Fixed(wholepart.Model):
+        name, gives_3d, generative, device = "fixed", True, False, torch.device("cpu")
+
+        def stages(self):
+            return []
+
+        def _infer(self, views, *, draw):
+            if views.num_views < 3:
+                raise wholepart.InputError("too few views")
+            turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).double()
+            return splat_scene(views.cameras[0], similarity(turn, 4.0, torch.zeros(3).double())).batched()
+
+    run = SimpleNamespace(model=Fixed(Config(), Rig(64, 64, None, {}, None)))
+    server = start_server(0)
+    try:
+        with pytest.raises(wholepart.InputError, match="name the DATA"):
+            Page(server, run, None)
+        page = Page(server, run, clevr)
+        page._choose(0)
+        page._draw()
+        assert page.viewport.meshes.keys() == {0, 1, 2}
+        np.testing.assert_allclose(page.viewport.meshes[0].position, [0.4, 0, 0.1], atol=0.01)
+        page._dragged((0.9, 0.0, 0.1))
+        page._edit()
+        np.testing.assert_allclose(page.study.scene.position[0], [0, 3.6, 0.4], atol=0.04)
+        browser_camera = SimpleNamespace(position=np.array([0.0, 0, 3]), wxyz=np.array([0.0, 1, 0, 0]), fov=0.8)
+        cameras = page.viewport.cameras(page.study, browser_camera, 64, 1.0)
+        assert page.study.picture("image", cameras, 0)[32, 56].tolist() == pytest.approx([0.8, 0.2, 0.2], abs=0.1)
+        assert "object-3.glb" in ZipFile(BytesIO(page.study.archive())).namelist()
+        page.observed.value = "0,1"
+        assert page._attempt(page._use_data) == "too few views"
+    finally:
+        server.stop()

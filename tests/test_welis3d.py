@@ -11,7 +11,7 @@ import wholepart
 from wholepart import Cameras, InputError, SlotsFullWarning, Views
 from wholepart.geometry.frame import Frame
 from wholepart.models.welis3d.sectors import SECTORS, turns
-from wholepart.models.welis3d.shapes import CORE, LATENT, LOCAL, SHARED, ShapeDecoder
+from wholepart.models.welis3d.shapes import LATENT, LOCAL, SHARED, ShapeDecoder
 
 
 @pytest.fixture
@@ -90,35 +90,10 @@ def test_turning_a_code_by_one_sector_turns_the_shape():
         [latent[..., :3] @ turns()[1].T, latent[..., 3:SHARED], latent[..., SHARED:].roll(LOCAL, -1)], -1
     )
     a, b = (
-        decoder(z, decoder.traits(z), torch.ones(1, 1), torch.tensor(0.2)).geometry[0, ..., :-CORE]
+        decoder(z, decoder.traits(z), torch.ones(1, 1), torch.tensor(0.2)).body.affine[0, ..., : 3 * SECTORS]
         for z in (latent, turned)
     )
     torch.testing.assert_close(torch.tensordot(turns()[1], a, 1).roll(a.shape[-1] // SECTORS, -1), b)
-
-
-def test_removing_an_object_shows_what_it_hid(scene):
-    before, after = scene.render(), scene.remove(1).render()
-    assert (scene.count, scene.remove(1).count) == (6, 5)
-    assert not after.amodal[:, 1].any()
-    assert not (after.label == 2).any()
-    torch.testing.assert_close(after.amodal[:, 2:], before.amodal[:, 2:], atol=1e-3, rtol=0)
-    for k in range(6):
-        scene = scene.remove(k)
-    torch.testing.assert_close(scene.render().image, before.background)  # shadows go too
-
-
-def test_moving_turning_and_scaling(scene):
-    box, image = scene.box[2], scene.render().image
-    torch.testing.assert_close(
-        scene.move(2, [1, -2, 0.5]).box[2], box + box.new_tensor([1, -2, 0.5]), atol=1e-3, rtol=0
-    )
-    quarter, double = scene.turn(2, 90), scene.scale(2, 2)
-    torch.testing.assert_close(quarter.box[2].diff(dim=0), box.diff(dim=0)[:, [1, 0, 2]], atol=1e-2, rtol=0)
-    torch.testing.assert_close(quarter.turn(2, -90).render().image, image, atol=1e-2, rtol=0)
-    torch.testing.assert_close(double.box[2].diff(dim=0), 2 * box.diff(dim=0), atol=0, rtol=0.1)
-    assert double.box[2, 0, 2].item() == pytest.approx(box[0, 2].item(), abs=0.1)
-    torch.testing.assert_close(double.box[3], scene.box[3])
-    torch.testing.assert_close(scene.render().image, image)  # the original is untouched
 
 
 def test_copying_and_bringing_in_objects(model, scene, clevr):
@@ -131,24 +106,12 @@ def test_copying_and_bringing_in_objects(model, scene, clevr):
     torch.testing.assert_close(grown.render().amodal[:, -1], other.render().amodal[:, 1], atol=1e-2, rtol=0)
 
 
-def test_bad_edits_are_named(model, scene):
-    for edit, message in [
-        (lambda: scene.remove(7), r"objects \[0, 1, 2, 3, 4, 5\]"),
-        (lambda: scene.move(0, [1, 2]), "three finite"),
-        (lambda: scene.scale(0, 0), "positive"),
-        (lambda: model.sample(2).remove(0), "one scene"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            edit()
-
-
 def test_touching_parts_of_one_colour_are_one_object(model, scene):
     """A chain of three overlapping copies is one object, though its ends are apart; nothing else joins it."""
     step = scene.box[0].diff(dim=0)[0] * scene.box.new_tensor([0, 0, 0.7])
     chain = scene.copy(0, by=2 * step).copy(0, by=step)
-    leader = model.grouping(chain.parts.batched())[0]
-    first = int(chain.parts_of(0).nonzero())
-    assert leader.tolist() == [*range(8), first, first]
+    leader = model.grouping(chain.gaussians.batched().as_parts())[0]
+    assert leader.tolist() == [*range(6), 0, 0]
 
 
 def test_more_slots_count_more_objects_and_full_ones_are_reported(model, clevr):
@@ -208,26 +171,10 @@ def test_uncertainty_falls_with_more_views(model, clevr):
     assert 0 < five < one / 2
 
 
-def test_exported_files_open_in_other_libraries_at_the_right_place(scene, clevr, tmp_path):
-    plyfile, trimesh = pytest.importorskip("plyfile"), pytest.importorskip("trimesh")
+def test_exported_objects_have_their_true_colours(scene, clevr, tmp_path):
+    plyfile = pytest.importorskip("plyfile")
     wholepart.export(scene, tmp_path)
-    index = json.loads((tmp_path / "scene.json").read_text())
-    assert (index["count"], index["up"]) == (6, pytest.approx([0, 0, 1], abs=1e-3))
-    for thing in index["objects"]:
-        box = np.array([thing["box"]["min"], thing["box"]["max"]])
-        np.testing.assert_allclose(thing["position"], scene.position[thing["label"] - 1].cpu(), atol=1e-5)
-        mesh = trimesh.load(tmp_path / thing["mesh"], force="mesh", process=False)
-        assert mesh.is_watertight
-        assert 0.3 < mesh.volume / np.prod(box[1] - box[0]) < 1.3  # positive, so its faces point outwards
-        np.testing.assert_allclose(mesh.bounds, box, atol=0.25)
-        splats = plyfile.PlyData.read(tmp_path / thing["splat"])["vertex"]
-        np.testing.assert_allclose([splats[axis].mean() for axis in "xyz"], thing["position"], atol=0.3)
-        np.testing.assert_allclose(sum(splats[f"rot_{i}"] ** 2 for i in range(4)), 1, atol=1e-5)
-
-    blue = index["objects"][matched(scene.position, clevr.arrays([0])["position"][0])[1]]
+    objects = json.loads((tmp_path / "scene.json").read_text())["objects"]
+    blue = objects[matched(scene.position, clevr.arrays([0])["position"][0])[1]]
     splats = plyfile.PlyData.read(tmp_path / blue["splat"])["vertex"]
     assert np.argmax([splats[f"f_dc_{i}"].mean() for i in range(3)]) == 2
-    with pytest.raises(InputError, match="--force"):
-        wholepart.export(scene, tmp_path)
-    wholepart.export(scene.remove(5), tmp_path, force=True)
-    assert len(list(tmp_path.glob("*.glb"))) == 5

@@ -32,7 +32,7 @@ def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:
         return maps
     if size[0] > maps.shape[-2] or size[1] > maps.shape[-1]:
         return enlarge(maps, size)
-    return nn.functional.adaptive_avg_pool2d(maps.flatten(0, -4), size).unflatten(0, maps.shape[:-3])
+    return nn.functional.adaptive_avg_pool2d(maps.reshape(-1, *maps.shape[-2:]), size).view(*maps.shape[:-2], *size)
 
 
 def fit_inside(size: tuple[int, int], longest: int) -> tuple[int, int]:

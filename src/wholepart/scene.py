@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from wholepart.cameras import Cameras
@@ -66,10 +68,10 @@ class Rendering(Bundle):
 class Fit(Bundle):
     """How well a scene explains the views that it was inferred from; a batch has a leading scene axis."""
 
-    error: Tensor
-    """(): the model's own measure of misfit. 0 is perfect."""
-    limit: Tensor
-    """(): the greatest error at which the model is known to work."""
+    error: Float[Tensor, "*S"]
+    """The model's own measure of misfit. 0 is perfect."""
+    limit: Float[Tensor, "*S"]
+    """The greatest error at which the model is known to work."""
 
     @property
     def batch_size(self) -> int | None:
@@ -85,16 +87,21 @@ class Fit(Bundle):
 class Scene(Bundle, ABC):
     """Objects that can be rendered from any camera; a batch has a leading scene axis."""
 
-    presence: Tensor
-    """(K,): the probability that each object exists."""
-    latent: Tensor
-    """(K, Z): each object's code."""
-    global_latent: Tensor | None
-    """(G,): the code of the whole scene, if the model has one."""
+    presence: Float[Tensor, "*S K"]
+    """The probability that each object exists."""
+    latent: Float[Tensor, "*S K Z"]
+    """Each object's code."""
+    global_latent: Float[Tensor, "*S G"] | None
+    """The code of the whole scene, if the model has one."""
     cameras: Cameras
     """The cameras that observed the scene; for an invented one, those remembered from training."""
     fit: Fit | None = field(default=None, kw_only=True)
     """None for a scene that was not inferred from views."""
+    full: Bool[Tensor, "*S"] | None = field(default=None, kw_only=True)
+    """Whether the model used every slot, so that objects may be missing. None if it has no limit of slots."""
+
+    is_flat: ClassVar[bool] = False
+    """Whether it is one picture's layers, which look the same from every camera."""
 
     @property
     def batch_size(self) -> int | None:

@@ -112,3 +112,11 @@ def stacked(scenes: Sequence[B]) -> B:
     for name in batch.tensors():
         setattr(batch, name, torch.stack([getattr(scene, name) for scene in scenes]))
     return batch
+
+
+def concatenated(batches: Sequence[Any]) -> Any:
+    """Tensors, or dataclasses of them, joined along the scene axis."""
+    first = batches[0]
+    if first is None or isinstance(first, Tensor):
+        return None if first is None else torch.cat(list(batches))
+    return type(first)(**{name: concatenated([getattr(batch, name) for batch in batches]) for name in vars(first)})

@@ -41,6 +41,12 @@ def transformed_poses(
     return _homogeneous(torch.cat([rotation, eyes[..., None]], -1))
 
 
+def about_z(angle: Float[Tensor, "*batch"]) -> Float[Tensor, "*batch 3 3"]:
+    """Rotations about the z axis, anticlockwise seen from above."""
+    cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
+    return torch.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))
+
+
 def level_axes(up: Float[Tensor, " 3"], across: Float[Tensor, " 3"]) -> Float[Tensor, "3 3"]:
     """The rotation whose third column is along `up`, and whose first is as near to `across` as that allows."""
     z = normalize(up, dim=0)

@@ -79,6 +79,10 @@ class Model(nn.Module, ABC):
     """Whether it takes one image apart, and knows nothing of cameras."""
     sequential: ClassVar[bool] = False
     """Whether the order of the observed views matters."""
+    gives_3d: ClassVar[bool] = False
+    """Whether its scenes are `Scene3D`, which can be edited, exported and rendered from any pose."""
+    generative: ClassVar[bool] = True
+    """Whether it has `sample` and `elbo`. If so, a subclass writes `_sample` and `_elbo`."""
 
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()
@@ -141,11 +145,11 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def _infer(self, views: Views, *, draw: bool) -> Scene: ...
 
-    @abstractmethod
-    def _sample(self, count: int) -> Scene: ...
+    def _sample(self, count: int) -> Scene:
+        raise InputError(f"{self.name} is not a generative model, so it cannot sample scenes")
 
-    @abstractmethod
-    def _elbo(self, views: Views) -> Tensor: ...
+    def _elbo(self, views: Views) -> Tensor:
+        raise InputError(f"{self.name} is not a generative model, so it has no ELBO")
 
     def _remembered_cameras(self, count: int) -> Cameras:
         """For a batch of invented scenes."""

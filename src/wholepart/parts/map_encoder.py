@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.geometry.projection import extent, project
 from wholepart.images import read_maps
 from wholepart.parts.foreground import salience
 from wholepart.parts.layers import mlp
-from wholepart.parts.places import APART, CELL, Places, extent, project
+from wholepart.parts.places import APART, CELL, Places
 
 CONTEXT = 48
 FEATURES = 16

@@ -7,26 +7,8 @@ is half the longer side of an image, measured at the world's origin.
 import torch
 from torch import Tensor, nn
 
-from wholepart.tensors import constant
-
 CELL = 8
 APART = 1.4  # two peaks are at least this far apart, in usual radii
-
-
-def project(camera: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Image places (B, V, N, 2) and depths (B, V, N, 1) of points (B, N, 3) in cameras (B, V, 3, 4).
-
-    An image's longer side runs from -1 to 1, and the world's origin lies at a depth of about 1.
-    """
-    seen = points[:, None] @ camera[..., :3].mT + camera[:, :, None, :, 3]
-    depth = seen[..., 2:].clamp(min=0.2)
-    return seen[..., :2] / depth, depth
-
-
-@constant
-def extent(size: tuple[int, ...], device: torch.device) -> Tensor:
-    """Where an image of this (height, width) ends along x and y, in the units of `project`."""
-    return torch.tensor([size[1] / max(size), size[0] / max(size)], device=device)
 
 
 class Places(nn.Module):

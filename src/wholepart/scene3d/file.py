@@ -3,12 +3,16 @@
 A type is stored by name, and only one that the caller allows is built again, so opening a file runs none of its code.
 """
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from jaxtyping import AbstractArray, jaxtyped
 from torch import Tensor
 
 from wholepart.errors import InputError
@@ -18,6 +22,8 @@ from wholepart.tensors import Bundle
 
 FORMAT = 1
 HEADER = "wholepart_scene"
+
+B = TypeVar("B", bound=Bundle)
 
 
 def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> None:
@@ -30,8 +36,8 @@ def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> No
             tensors[name] = value.detach().clone()  # Fields may share memory, which safetensors refuses.
             return {"tensor": name}
         if isinstance(value, Bundle):
-            fields = {key: describe(field, f"{name}.{key}") for key, field in vars(value).items()}
-            return {"type": type(value).__name__, "fields": fields}
+            described = {key: describe(field, f"{name}.{key}") for key, field in vars(value).items()}
+            return {"type": type(value).__name__, "fields": described}
         return {"value": value}
 
     header = json.dumps({"format": FORMAT, "content": describe(bundle, "scene")})
@@ -50,22 +56,55 @@ def open_bundle(path: str | PathLike[str], allowed: Sequence[type[Bundle]]) -> B
         raise InputError(f"{source} is not a saved scene; name a file that a scene's save() wrote")
     types = {kind.__name__: kind for base in allowed for kind in _family(base)}
 
-    def build(node: dict[str, Any]) -> Any:
+    def build(node: Any) -> Any:
         if "type" not in node:
             return tensors[node["tensor"]] if "tensor" in node else node["value"]
         if node["type"] not in types:
             raise InputError(f"{source} holds a {node['type']}; import the module that defines it, or upgrade")
-        return types[node["type"]](**{name: build(field) for name, field in node["fields"].items()})
+        kind, values = types[node["type"]], {name: build(field) for name, field in node["fields"].items()}
+        try:
+            return kind(**values)
+        except InputError as error:
+            raise ValueError(error) from error
 
     try:
         header = json.loads(metadata[HEADER])
         if header["format"] != FORMAT:
             raise InputError(f"{source} has format {header['format']!r}; if a newer wholepart wrote it, upgrade")
-        return build(header["content"])
+        return conformed(build(header["content"]))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{source} is damaged ({error}); restore it from a copy") from error
+
+
+def conformed(bundle: B) -> B:
+    """A copy whose floats are float32, unless annotated otherwise. Raises a ValueError at the first field that does
+    not fit its annotation, given the sizes of the fields before it."""
+    if not is_dataclass(bundle):
+        return bundle  # Its constructor has checked it.
+    annotations, result = get_type_hints(type(bundle)), copy.copy(bundle)
+    with jaxtyped("context"):
+        for field in fields(bundle):
+            name, annotation = f"{type(bundle).__name__}.{field.name}", annotations[field.name]
+            value = getattr(bundle, field.name)
+            kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+            kind = next((kind for kind in kinds if _is_a(value, kind)), None)
+            if kind is None:
+                found = f"{value.dtype} {tuple(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.40}"
+                raise ValueError(f"{name} is {found}, which does not fit {getattr(kinds[0], '__name__', kinds[0])}")
+            if isinstance(value, Bundle):
+                setattr(result, field.name, conformed(value))
+                if value.batch_size != bundle.batch_size:
+                    raise ValueError(f"{name} has {value.batch_size or 'no'} scenes, not {bundle.batch_size or 'none'}")
+            elif isinstance(value, Tensor) and issubclass(kind, AbstractArray) and "float32" in kind.dtypes:
+                setattr(result, field.name, value.float())
+    return result
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    """In a `jaxtyped` context, this also binds the names of a tensor's axes to their sizes."""
+    return isinstance(value, int | float if kind is float else get_origin(kind) or kind)
 
 
 def _family(base: type[Bundle]) -> Iterator[type[Bundle]]:

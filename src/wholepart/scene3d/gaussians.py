@@ -1,20 +1,34 @@
 """What all kinds of 3D Gaussians have in common. A subclass adds its own fields, and says how they are drawn."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from wholepart.cameras import Cameras
+from wholepart.geometry.meshes import Mesh
 from wholepart.geometry.similarity import rotation_of, transformed_points
 from wholepart.scene import Rendering
 from wholepart.tensors import Bundle
 
 NO_OWNER = -1
+HALF_WIDTH = math.sqrt(2 * math.log(2))  # standard deviations, at which a Gaussian has half its peak density
+
+
+@dataclass(frozen=True)
+class AlphaGaussians:
+    """Gaussians as 3D Gaussian Splatting (Kerbl et al., 2023) draws them: sorted by depth, and blended one by one."""
+
+    mean: Float[Tensor, "N 3"]
+    covariance: Float[Tensor, "N 3 3"]
+    opacity: Float[Tensor, " N"]
+    """At the mean."""
+    colour: Float[Tensor, "N 3"]
 
 
 @dataclass(repr=False, eq=False)
@@ -28,7 +42,7 @@ class Gaussians(Bundle, ABC):
     """At the mean."""
     colour: Float[Tensor, "*S N 3"]
     """In sRGB, without the part that depends on the view."""
-    owner: Int[Tensor, "*S N"]
+    owner: Int64[Tensor, "*S N"]
     """The object that each belongs to, or `NO_OWNER` for padding."""
 
     directional: ClassVar[tuple[str, ...]] = ()
@@ -45,6 +59,25 @@ class Gaussians(Bundle, ABC):
     @abstractmethod
     def reach(self, directions: Float[Tensor, "*S D 3"]) -> Float[Tensor, "*S N D"]:
         """How far each one's surface lies from its mean along unit vectors; -inf for one that is no part of a solid."""
+
+    @abstractmethod
+    def mesh(self, detail: float = 1.0) -> Mesh:
+        """Of one object's Gaussians: their watertight surface, on the CPU. `detail` scales its resolution."""
+
+    @abstractmethod
+    def for_alpha_blending(self) -> AlphaGaussians:
+        """Of one object's Gaussians: those that look most like them in other programs, on the CPU and in float64."""
+
+    def check(self, background: "Background") -> None:
+        """Raises a ValueError if these cannot be drawn on that background, although their fields' shapes agree."""
+
+    def bounds(self) -> Float[Tensor, "2 3"]:
+        """Of one object's Gaussians: the lowest and highest corner of their box."""
+        reach = self.reach(torch.eye(3).to(self.mean))
+        return torch.stack([(self.mean - reach).amin(0), (self.mean + reach).amax(0)])
+
+    def on_cpu_in_float64(self) -> Self:
+        return self.detach().to("cpu").map(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor)
 
     def is_like(self, other: "Gaussians") -> bool:
         """Whether the two can be `joined`: they are of one type, and agree in all that is not a tensor."""
@@ -95,6 +128,9 @@ class Background(Bundle, ABC):
     @abstractmethod
     def render(self, cameras: Cameras, *, bare: bool) -> tuple[Float[Tensor, "S V H W 3"], Float[Tensor, "S V H W"]]:
         """Of a batch, the image and the depth. If `bare`, it is without any shadows of the objects."""
+
+    def check(self) -> None:
+        """Raises a ValueError if it cannot be drawn, although its fields' shapes agree."""
 
     def under(self, gaussians: Gaussians) -> Self:
         """One scene's background once its objects have been edited into `gaussians`."""

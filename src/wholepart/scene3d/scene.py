@@ -1,22 +1,25 @@
 """A scene of 3D objects, which can be rendered from anywhere, edited, saved and exported."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Float64
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.geometry.pinholes import Pinholes
-from wholepart.geometry.similarity import inverted, rotation_of, scale_of, similarity, transformed_poses
+from wholepart.geometry.checks import checked_pinholes, holds_rotation
+from wholepart.geometry.similarity import about_z, inverted, rotation_of, scale_of, similarity, transformed_poses
 from wholepart.scene import Fit, Rendering, Scene
-from wholepart.scene3d.file import open_bundle, save_bundle
+from wholepart.scene3d.blobs import Blobs
+from wholepart.scene3d.file import conformed, open_bundle, save_bundle
 from wholepart.scene3d.gaussians import NO_OWNER, Background, Gaussians
+from wholepart.scene3d.ray_background import RayBackground
 from wholepart.scene3d.splats import Splats
 from wholepart.scene3d.table import Table
 from wholepart.tensors import as_tensor, stacked
@@ -37,8 +40,8 @@ class Scene3D(Scene):
 
     gaussians: Gaussians
     background: Background
-    to_world: Float[Tensor, "*S 4 4"]
-    """The similarity from the canonical frame to the user's world, in float64."""
+    to_world: Float64[Tensor, "*S 4 4"]
+    """The similarity from the canonical frame to the user's world."""
     decoder: Callable[[Tensor, Tensor], Gaussians] | None = field(default=None, kw_only=True)
     """If the model has one: from a batch's latents and which of them are present, to Gaussians. It is not saved."""
 
@@ -85,7 +88,9 @@ class Scene3D(Scene):
             raise InputError(
                 "this scene has no decoder of latents: only one that a generative model has just given does"
             )
-        scenes = replace(self, latent=latent).batched()
+        if latent.shape != self.latent.shape:
+            raise InputError(f"latent has shape {tuple(latent.shape)}; expected {tuple(self.latent.shape)}")
+        scenes = replace(self, latent=latent.to(self.latent)).batched()
         scenes = replace(scenes, gaussians=self.decoder(scenes.latent, scenes.present))
         return scenes[0] if self.batch_size is None else scenes
 
@@ -106,8 +111,7 @@ class Scene3D(Scene):
         angle = torch.as_tensor(degrees).to(self.gaussians.mean).deg2rad()
         if angle.numel() != 1 or not angle.isfinite():
             raise InputError(f"an angle must be finite, not {degrees}")
-        rotation = torch.linalg.matrix_exp(angle.view(()) * angle.new_tensor([[0, -1, 0], [1, 0, 0], [0, 0, 0]]))
-        return self._about(k, rotation, self._centre(k))
+        return self._about(k, about_z(angle.view(())), self._centre(k))
 
     def scale(self, k: int, factor: float | Tensor) -> "Scene3D":
         """With object k `factor` times as large. Its lowest point stays where it is, so it stays on its support."""
@@ -128,7 +132,7 @@ class Scene3D(Scene):
         scenes share a world and a support, that is the same place. It is then moved `by`.
         """
         self._require_single()
-        if not isinstance(other, Scene3D) or not other.gaussians.is_like(self.gaussians):
+        if not isinstance(other, Scene3D) or not self._is_like(other):
             raise InputError("objects can be brought in only from a scene of the same model")
         if len(self.presence) >= MAX_OBJECTS:
             raise InputError(f"a scene holds at most {MAX_OBJECTS} objects")
@@ -145,13 +149,26 @@ class Scene3D(Scene):
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Writes a file that `load_scene` opens, with no need of the model."""
-        save_bundle(replace(self, decoder=None), path, force=force)
+        try:
+            scene = conformed(replace(self, decoder=None))
+            scene._check()
+        except ValueError as error:
+            raise InputError(f"this scene could not be opened again, so {path} was not written: {error}") from error
+        save_bundle(scene, path, force=force)
+
+    def render(self, cameras: Cameras | None = None, *, layers: bool = True) -> Rendering:
+        cameras = self.cameras if cameras is None else cameras
+        if isinstance(cameras, Cameras):
+            cameras = copy.copy(cameras)
+            cameras.pose, cameras.intrinsics = checked_pinholes(cameras)
+        return super().render(cameras, layers=layers)
 
     @staticmethod
     def stack(scenes: Sequence["Scene3D"]) -> "Scene3D":
         """A batch of single scenes that have equally many cameras. Those with fewer objects are padded."""
         fits = [scene.fit for scene in scenes if scene.fit is not None]
         codes = [scene.global_latent for scene in scenes if scene.global_latent is not None]
+        full = [scene.full for scene in scenes if scene.full is not None]
         return Scene3D(
             presence=pad_sequence([scene.presence for scene in scenes], batch_first=True),
             latent=pad_sequence([scene.latent for scene in scenes], batch_first=True),
@@ -161,15 +178,38 @@ class Scene3D(Scene):
             background=stacked([scene.background for scene in scenes]),
             to_world=torch.stack([scene.to_world for scene in scenes]),
             fit=stacked(fits) if len(fits) == len(scenes) else None,
+            full=torch.stack(full) if len(full) == len(scenes) else None,
         )
 
     @property
     def _world_dtype(self) -> torch.dtype:
         return torch.float32 if self.cameras.pose is None else self.cameras.pose.dtype
 
+    def _check(self) -> None:
+        """Raises a ValueError if the fields, each of which has its annotated shape, do not make one scene."""
+        objects = self.presence.shape[-1]
+        if self.presence.ndim > 2 or self.batch_size == 0 or objects > MAX_OBJECTS:
+            raise ValueError(
+                f"presence has shape {tuple(self.presence.shape)}; a scene has up to {MAX_OBJECTS} objects"
+            )
+        owner = self.gaussians.owner
+        if ((owner < NO_OWNER) | (owner >= objects)).any():
+            raise ValueError("a Gaussian belongs to an object that the scene does not have")
+        has_gaussians = self.present.new_zeros(*owner.shape[:-1], objects + 1).scatter(-1, owner + 1, True)[..., 1:]
+        if not torch.equal(has_gaussians, self.present):
+            raise ValueError("the objects that have Gaussians are not those that are present")
+        volume = self.to_world[..., :3, :3].det()
+        if not (holds_rotation(self.to_world) & ((volume / scale_of(self.to_world) ** 3 - 1).abs() < 0.01)).all():
+            raise ValueError("to_world is not a rotation with a uniform scale")
+        self.background.check()
+        self.gaussians.check(self.background)
+
     def _require_single(self) -> None:
         if self.batch_size is not None:
             raise InputError("only one scene can be edited at a time; pick it first, as in scenes[0]")
+
+    def _is_like(self, other: "Scene3D") -> bool:
+        return other.gaussians.is_like(self.gaussians) and other.latent.shape[-1] == self.latent.shape[-1]
 
     def _rows_of(self, k: int) -> Bool[Tensor, " N"]:
         self._require_single()
@@ -211,9 +251,9 @@ class Scene3D(Scene):
         return similarity(torch.eye(3).to(lift), scale, torch.nn.functional.pad(lift[None], (2, 0)))
 
     def _draw(self, cameras: Cameras, *, layers: bool = True) -> Rendering:
-        pose = transformed_poses(inverted(self.to_world), Pinholes.of(cameras).pose.double()).float()
-        canonical = cameras.map(lambda tensor: tensor)
-        canonical.pose = pose
+        assert cameras.pose is not None
+        canonical = copy.copy(cameras)
+        canonical.pose = transformed_poses(inverted(self.to_world), cameras.pose.double()).float()
         rendering = self.gaussians.render(self.background, canonical, self.presence.shape[1], layers=layers)
         assert rendering.depth is not None
         return replace(rendering, depth=rendering.depth * scale_of(self.to_world).float()[:, None, None, None])
@@ -222,7 +262,7 @@ class Scene3D(Scene):
         return self._draw(cameras, layers=False)
 
 
-STORED_TYPES = (Scene3D, Cameras, Fit, Gaussians, Background, Splats, Table)
+STORED_TYPES = (Scene3D, Cameras, Fit, Gaussians, Background, Splats, Table, Blobs, RayBackground)
 """With their subclasses. The package's own are listed, so that they have been imported when a file names them."""
 
 
@@ -231,7 +271,8 @@ def load_scene(path: str | PathLike[str], device: torch.device | str = "cpu") ->
     scene = open_bundle(path, STORED_TYPES)
     if not isinstance(scene, Scene3D):
         raise InputError(f"{path} holds no 3D scene")
-    owners = scene.gaussians.owner
-    if owners.numel() and not NO_OWNER <= owners.min() <= owners.max() < scene.presence.shape[-1]:
-        raise InputError(f"{path} is damaged: a Gaussian belongs to an object that the scene does not have")
+    try:
+        scene._check()
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}); restore it from a copy") from error
     return scene.to(device)

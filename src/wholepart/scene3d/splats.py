@@ -10,16 +10,20 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
 from wholepart.cameras import Cameras
+from wholepart.geometry.meshes import Discs, Mesh
 from wholepart.geometry.pinholes import Pinholes
-from wholepart.rendering.sparse_splatting import Overlaps, add_up, project, take, visible_splats
+from wholepart.rendering.sparse_splatting import FLAT, Overlaps, add_up, project, take, visible_splats
 from wholepart.scene import Rendering
-from wholepart.scene3d.gaussians import NO_OWNER, Background, Gaussians
+from wholepart.scene3d.gaussians import HALF_WIDTH, NO_OWNER, AlphaGaussians, Background, Gaussians
 
-HALF_WIDTH = math.sqrt(2 * math.log(2))  # standard deviations, at which a Gaussian has half its peak density
 WIDEST_SPREAD = 1.3  # pixels. Where the usual splat would be wider, objects are drawn smaller and then enlarged.
 LEAST_DRAWN_SIDE = 256  # pixels, below which an image is never drawn smaller
 SURFEL_OVERLAP = 0.62  # a surfel's standard deviation, as a share of the square root of the area that it stands for
 SURFEL_THICKNESS = 0.02  # as a share of that standard deviation
+MESH_VOXELS = 48  # along the longest side of an object's box
+# Blended one by one, surfels whose densities sum to 1 would hide only two thirds of what is behind them.
+BLENDED_GAIN = 8.0
+BLENDED_WIDENING = 1.15
 
 
 @dataclass(repr=False, eq=False)
@@ -67,6 +71,26 @@ class Splats(Gaussians):
         """A surfel lies in its surface and does not stand out from it, so only the shortest axis counts."""
         radius = HALF_WIDTH * self.axes.norm(dim=-1).amin(-1, keepdim=True)
         return radius.expand(*radius.shape[:-1], directions.shape[-2])
+
+    def mesh(self, detail: float = 1.0) -> Mesh:
+        own = self.on_cpu_in_float64()
+        widths = HALF_WIDTH * own.axes.norm(dim=-1)
+        half_thickness = widths.amin(1)
+        normal = normalize(own.axes[:, 2], dim=1) * own._is_surfel[:, None]
+        area = 2 * math.pi * own.log_density.exp() * own.axes[:, :2].norm(dim=-1).prod(1)
+        discs = Discs(own.mean, normal, widths.amax(1) - half_thickness, half_thickness, area, own.colour.clamp(0, 1))
+        return discs.mesh(round(MESH_VOXELS * detail))
+
+    def for_alpha_blending(self) -> AlphaGaussians:
+        own = self.on_cpu_in_float64()
+        axes = own.axes * torch.where(own._is_surfel, BLENDED_WIDENING, 1.0)[:, None, None]
+        opacity = 1 - (-BLENDED_GAIN * own.log_density.exp()).exp()
+        return AlphaGaussians(own.mean, axes.mT @ axes, opacity, own.colour.clamp(0, 1))
+
+    @property
+    def _is_surfel(self) -> Tensor:
+        first, _, third = self.axes.norm(dim=-1).unbind(-1)
+        return third < FLAT * first
 
     def colour_towards(self, eyes: Float[Tensor, "M 3"], rows: Int[Tensor, " M"]) -> Float[Tensor, "3 M"]:
         """The colours of some of one scene's Gaussians, each as seen from its own eye."""

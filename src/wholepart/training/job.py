@@ -182,7 +182,8 @@ def _save(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )
     with warnings.catch_warnings(action=None if finished else "ignore", category=SlotsFullWarning):
-        save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), sample_sheet(model.sample(4, seed=0)))
+        samples = [sample_sheet(model.sample(4, seed=0))] if model.generative else []
+        save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), *samples)
     monitor.draw_curves()
     if finished:
         _report_usage(folder, model, feed, monitor)

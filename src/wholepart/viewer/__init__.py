@@ -1,1 +1,1 @@
-"""The browser page. `study` holds what is looked at, and `page` and `stage` show it."""
+"""The browser page. `study` holds what is looked at, and `page` and `viewport` show it."""

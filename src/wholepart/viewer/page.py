@@ -1,5 +1,6 @@
 """The viewer's controls. Their callbacks only queue work; one loop does it, and then draws once."""
 
+import math
 import time
 from collections.abc import Callable
 from html import escape
@@ -16,11 +17,12 @@ from wholepart.cameras import view_indices
 from wholepart.data.readers.files import load
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
+from wholepart.geometry.frame import Frame
 from wholepart.images import fit_inside
 from wholepart.training.monitor import CURVES
 from wholepart.viewer.following import Follower
-from wholepart.viewer.stage import Stage, Vector
-from wholepart.viewer.study import Study
+from wholepart.viewer.study import Study, training_frame
+from wholepart.viewer.viewport import Vector, Viewport
 
 MODES, SOLID = ["image", "labels", "depth", "single object", "uncertainty"], "3D objects"
 POLL_SECONDS, THUMBNAIL, MAX_THUMBNAILS = 1.0, 96, 8
@@ -29,13 +31,24 @@ POLL_SECONDS, THUMBNAIL, MAX_THUMBNAILS = 1.0, 96, 8
 class Page:
     def __init__(self, server: ViserServer, run: Follower, data: SceneSet | None) -> None:
         self.server, self.run, self.work = server, run, SimpleQueue[Callable[[], object]]()
-        self.data, self.solid = data and data.shrunk(max(128, run.model.config.resolution)), run.model.name == "welis3d"
-        self.stage = Stage(server, run.model, lambda k: self.work.put(lambda: self._choose(k)), self._dragged)
+        model = run.model
+        if data is None and not model.generative and not model.single_view:
+            raise InputError(f"{model.name} cannot sample scenes of its own; name the DATA to look at")
+        self.data = data and data.shrunk(max(128, model.config.resolution))
+        self.solid = model.gives_3d
         self.source: Callable[[], Study] = self._from_data if data else self._invented
-        self.study = self.described = Study.invented(run.model, 0, 0)
+        self.study: Study | None = Study.invented(model, 0, 0) if model.generative else None
+        """None until a model that cannot sample has been given views that it can take."""
+        self.described = self.study
         self.problem = ""
         self._add_controls()
-        self.work.put(self._reload)
+        if self.study is None:
+            self.problem = self._attempt(self._reload)
+        else:
+            self.work.put(self._reload)
+        self.viewport = Viewport(
+            server, model, self.study, lambda k: self.work.put(lambda: self._choose(k)), self._dragged
+        )
 
         @server.on_client_connect
         def _(client: ClientHandle) -> None:
@@ -57,7 +70,7 @@ class Page:
             for job in reversed(dict.fromkeys(reversed(jobs))):  # a job that was queued again runs once
                 self.problem = self._attempt(job) or self.problem
             problem = self._attempt(self._draw) or self.problem
-            self.status.content = _text(self.study.caption) + _text(problem, "firebrick")
+            self.status.content = _text(self.study.caption if self.study else "") + _text(problem, "firebrick")
             self.server.flush()
 
     def _add_controls(self) -> None:
@@ -81,17 +94,17 @@ class Page:
         with gui.add_folder("Objects"):
             self.layers = gui.add_image(np.zeros((1, 1, 3), np.uint8), label="Front to back", visible=model.single_view)
             self.object = self._on(gui.add_dropdown("Object", ["none"]), lambda: self._choose(self.chosen))
-            step = float(f"{self.stage.frame.unit / 50:.0e}")
+            step = _step(training_frame(model))
             self.shift = self._on(gui.add_vector3("Moved by", (0, 0, 0), step=step, visible=self.solid), self._edit)
             self.turn = self._on(gui.add_slider("Turned by", -180, 180, 1, 0, visible=self.solid), self._edit)
             self.hidden = self._on(gui.add_checkbox("Hidden", False, visible=self.solid), self._edit)
             gui.add_button("Copy", visible=self.solid).on_click(lambda _: self.work.put(self._copy))
             download = gui.add_button("Download the export", visible=self.solid)
             download.on_click(lambda event: self.work.put(lambda: self._download(event.client)))
-        with gui.add_folder("Invent"):
+        with gui.add_folder("Invent", visible=model.generative):
             gui.add_button("Invent a scene").on_click(lambda _: self.work.put(self._invent))
             self.seed = self._on(gui.add_number("Seed", 0, min=0, max=10**9, step=1), self._use_invented)
-            slides = self.study.base.global_latent is not None
+            slides = self.study is not None and self.study.base.global_latent is not None
             self.blend = self._on(
                 gui.add_slider("Towards the next", 0.0, 1.0, 0.02, 0.0, visible=slides), self._use_invented
             )
@@ -146,9 +159,13 @@ class Page:
 
     def _reload(self, source: Callable[[], Study] | None = None) -> None:
         self.study, self.source, self.problem = (source or self.source)(), source or self.source, ""
+        self.shift.step = _step(self.study.frame)
+        self.shift.precision = max(0, -math.floor(math.log10(self.shift.step)))
         self._choose(None if self.solid else next(iter(self.study.edits), None))
 
     def _choose(self, k: int | None) -> None:
+        if self.study is None:
+            return
         self.object.options = ["none", *(str(row + 1) for row in self.study.edits)]
         self.object.value = "none" if k is None or k not in self.study.edits else str(k + 1)
         if k in self.study.edits:
@@ -158,33 +175,35 @@ class Page:
             control.disabled = self.chosen is None
 
     def _edit(self) -> None:
-        if self.chosen is not None:
+        if self.study is not None and self.chosen is not None:
             edit = self.study.edits[self.chosen]
             edit.shift, edit.degrees, edit.hidden = self.shift.value, self.turn.value, self.hidden.value
             self.study.apply_edits()
 
     def _dragged(self, place: Vector) -> None:
-        if (k := self.chosen) in self.stage.centres:
-            self.shift.value = self.stage.shift_to(k, place)
+        if (k := self.chosen) in self.viewport.centres:
+            self.shift.value = self.viewport.shift_to(k, place)
             self.work.put(self._edit)
 
     def _copy(self) -> None:
-        if self.chosen is not None:
+        if self.study is not None and self.chosen is not None:
             self._choose(self.study.copy(self.chosen))
 
     def _download(self, client: ClientHandle | None) -> None:
-        if client is not None:
+        if self.study is not None and client is not None:
             client.send_file_download("scene.zip", self.study.archive(), save_immediately=True)
 
     def _follow(self) -> None:
         """An edited scene is left as it is, so that a new checkpoint loses none of the user's work."""
-        if self.run.refresh() and self.study.scene is self.study.base:
+        if self.run.refresh() and (self.study is None or self.study.scene is self.study.base):
             self.work.put(self._reload)
         if self.run.changed(CURVES):
             self.curves.image, self.curves.visible = np.asarray(load(self.run.folder / CURVES)), True
         self.progress.content = _text(self.run.progress())
 
     def _draw(self) -> None:
+        if self.study is None:
+            return
         model, study, mode, side = self.study.model, self.study, self.mode.value, int(self.side.value)
         chosen = next(iter(study.edits), None) if self.chosen is None else self.chosen
         for client in self.server.get_clients().values():
@@ -192,7 +211,7 @@ class Page:
             if model.single_view:
                 cameras = study.base.cameras.resized(*fit_inside(study.base.cameras.size or (1, 1), side))
             else:
-                cameras = self.stage.cameras(model, client.camera, side, aspect)
+                cameras = self.viewport.cameras(study, client.camera, side, aspect)
             picture = _bytes(study.picture(mode, cameras, chosen))
             if mode == SOLID:
                 self.inset.image = picture
@@ -200,7 +219,7 @@ class Page:
             client.flush()
         self.inset.visible = mode == SOLID
         self.server.flush()
-        self.stage.show(study, self.chosen, solid=mode == SOLID)
+        self.viewport.show(study, self.chosen, solid=mode == SOLID)
         if study is not self.described:
             self._describe(study)
 
@@ -212,6 +231,11 @@ class Page:
             scene = study.scene.batched()
             rendering = scene.render(scene.cameras.resized(*fit_inside(scene.cameras.size or (1, 1), THUMBNAIL)))
             self.layers.image = _strip(rendering.single_objects(scene.present, on_background=True)[0])
+
+
+def _step(frame: Frame) -> float:
+    """By which an object is moved: a round number of world units."""
+    return float(f"{frame.unit / 50:.0e}")
 
 
 def _text(text: str, colour: str = "inherit") -> str:

@@ -19,9 +19,10 @@ from wholepart.data.readers.files import load
 from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.evaluation.predict import uncertainty
 from wholepart.exporters.folder import export
+from wholepart.geometry.frame import Frame
 from wholepart.models.base import Model
-from wholepart.models.welis3d.scene import Scene3D
 from wholepart.scene import Scene
+from wholepart.scene3d.scene import Scene3D
 from wholepart.sheets import colour_labels
 from wholepart.views import Views
 
@@ -65,10 +66,19 @@ class Study:
         whole = math.cos(blend * math.pi / 2) * a + math.sin(blend * math.pi / 2) * b
         return Study(model, model.generate(whole, seed=seed)[0])
 
+    @cached_property
+    def frame(self) -> Frame:
+        """A 3D scene's own canonical frame, or else that of the model's training cameras."""
+        if not isinstance(self.base, Scene3D):
+            return training_frame(self.model)
+        cameras = self.base.cameras
+        assert cameras.pose is not None
+        return Frame.of_transform(self.base.to_world, cameras.pose[cameras.valid, :3, 3])
+
     @property
     def caption(self) -> str:
         count, origin = int(self.scene.count), "invented" if self.seen is None else "inferred"
-        full = self.seen is not None and bool(getattr(self.base, "full", self.base.present.all()))
+        full = self.seen is not None and bool(self.base.full)
         return f"{count} object{'s' * (count != 1)}, {origin}" + "; every slot is in use" * full
 
     def apply_edits(self) -> None:
@@ -84,7 +94,7 @@ class Study:
     def copy(self, k: int) -> int:
         """Puts a copy beside object k, and gives its number."""
         assert isinstance(self.base, Scene3D)
-        width, across = self.base.box[k].diff(dim=0).norm().item(), np.array(self.base.model.frame.axes)[:, 0]
+        width, across = self.base.box[k].diff(dim=0).norm().item(), np.array(self.frame.axes)[:, 0]
         self.base = self.base.copy(k)
         shift = np.add(self.edits[k].shift, 0.8 * width * across).tolist()
         self.edits[new := len(self.base.presence) - 1] = Edit(tuple(shift), self.edits[k].degrees)
@@ -103,13 +113,12 @@ class Study:
         """One camera's view, (H, W, 3) in [0, 1]."""
         if mode == "uncertainty":
             return _coloured(uncertainty(self._draws, cameras)[0].sqrt() / SPREAD, "magma")
-        rendering = self.scene.render(cameras).to("cpu")
+        rendering = self.scene.render(cameras, layers=mode == "single object").to("cpu")
         if mode == "labels":
             return colour_labels(rendering.label[0])
         if mode == "depth":
             if rendering.depth is not None and isinstance(self.scene, Scene3D):
-                frame = self.scene.model.frame
-                return _coloured(1 - 0.5 * rendering.depth[0] / (frame.unit * frame.distance), "turbo")
+                return _coloured(1 - 0.5 * rendering.depth[0] / (self.frame.unit * self.frame.distance), "turbo")
             if rendering.order is None:
                 raise InputError(f"this {self.model.name} model has no depth and no order")
             nearness = torch.cat([torch.zeros(1), 1 - rendering.order[0] / (self.scene.count.cpu() + 1)])
@@ -126,6 +135,11 @@ class Study:
         if self.seen is None:
             raise InputError("an invented scene has no uncertainty")
         return [self.model.infer(self.seen, seed=seed) for seed in range(DRAWS)]
+
+
+def training_frame(model: Model) -> Frame:
+    """If the training cameras had no poses, one that suits the canvas."""
+    return Frame(**model.rig.frame) if model.rig.frame else Frame([0.0, 0.0, 0.0], np.eye(3).tolist(), 1.0, 2.5)
 
 
 def _coloured(values: Tensor, name: str) -> Tensor:

@@ -7,7 +7,6 @@ from wholepart.cameras import Cameras
 from wholepart.data.scene_set import SceneSet
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
-from wholepart.models.layered.scene import LayeredScene
 from wholepart.scene import Scene
 from wholepart.sheets import MAX_ROWS, TILE, colour_labels, evenly_spaced, sheet
 from wholepart.views import Views
@@ -42,13 +41,13 @@ def layer_sheet(model: Model, views: Views) -> Image.Image:
 
 
 def sample_sheet(scenes: Scene) -> Image.Image:
-    """Invented scenes from several sides, with their masks and objects."""
+    """Sampled scenes from several sides, with their masks and objects."""
     rendering = scenes.render(_small(scenes.cameras.select(evenly_spaced(range(scenes.cameras.num_views), 5))))
     return sheet(
         {
             "invented scenes": rendering.image,
             "masks": colour_labels(rendering.label[:, :2]),
-            "single objects": rendering.single_objects(scenes.present, on_background=isinstance(scenes, LayeredScene)),
+            "single objects": rendering.single_objects(scenes.present, on_background=scenes.is_flat),
         }
     )
 

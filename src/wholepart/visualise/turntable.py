@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.files import replacing
+from wholepart.geometry.checks import checked_pinholes
 from wholepart.geometry.frame import Frame
+from wholepart.geometry.similarity import about_z, inverted, similarity, transformed_poses
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
 from wholepart.scene import Scene
+from wholepart.scene3d.scene import Scene3D
 from wholepart.sheets import colour_labels, sheet
 
 FRAMES, MILLISECONDS, SIDE, COLUMNS = 36, 80, 128, 4
@@ -23,28 +28,45 @@ def orbit(model: Model, angles: Sequence[float]) -> Cameras:
     turn, its viewpoint vector goes from each training camera's to the next instead."""
     if model.single_view:
         raise InputError(f"{model.name} sees one image and cannot go round it; write FILE.png instead")
-    cameras, rig, angle = model.rig.cameras(), model.rig, torch.tensor(angles)
-    if cameras.pose is None or (model.name != "welis3d" and rig.viewpoint_rule is None):
+    rig, cameras = model.rig, model.rig.cameras()
+    if cameras.pose is None or (not model.gives_3d and rig.viewpoint_rule is None):
         assert cameras.viewpoint is not None
-        at, count = angle / (2 * math.pi) % 1 * cameras.num_views, cameras.num_views
-        ends = [cameras.viewpoint[(at.long() + i) % count] for i in range(2)]
+        at = torch.tensor(angles) / (2 * math.pi) % 1 * cameras.num_views
+        ends = [cameras.viewpoint[(at.long() + i) % cameras.num_views] for i in range(2)]
         return Cameras(viewpoint=ends[0].lerp(ends[1], at.frac()[:, None]), size=rig.size)
     frame = Frame(**rig.frame) if rig.frame else Frame.of(cameras.pose, torch.ones(1, 4), rig.size)
-    origin, (x, y, z) = torch.tensor(frame.origin), (row[2] for row in frame.axes)
-    turn = torch.linalg.matrix_exp(angle[:, None, None] * torch.tensor([[0, -z, y], [z, 0, -x], [-y, x, 0]]))
-    pose = cameras.pose[:1].repeat(len(angle), 1, 1)
-    pose[:, :3, 3] -= origin
-    pose[:, :3] = turn @ pose[:, :3]
-    pose[:, :3, 3] += origin
+    pose = _turned(cameras.pose[0], frame.transform, angles)
     return Cameras(pose, None if cameras.intrinsics is None else cameras.intrinsics[0], size=rig.size)
+
+
+def scene_orbit(scenes: Scene3D, angles: Sequence[float]) -> Cameras:
+    """For a batch: each scene's first camera, turned about that scene's own vertical by each angle."""
+    cameras, to_world = scenes.cameras.to("cpu"), scenes.to_world.cpu()
+    pose, intrinsics = checked_pinholes(cameras)
+    first = torch.arange(len(scenes)), cameras.valid.byte().argmax(1)
+    lenses = intrinsics[first][:, None].expand(-1, len(angles), -1)
+    return Cameras(_turned(pose[first], to_world, angles), lenses, size=cameras.size)
+
+
+def _turned(
+    pose: Float[Tensor, "*S 4 4"], to_world: Float[Tensor, "*S 4 4"], angles: Sequence[float]
+) -> Float[Tensor, "*S V 4 4"]:
+    """Poses turned about the z axis of a canonical frame."""
+    angle = torch.tensor(angles, dtype=torch.float64)
+    turns = similarity(about_z(angle), 1.0, angle.new_zeros(len(angle), 3))
+    in_world = to_world[..., None, :, :] @ turns @ inverted(to_world)[..., None, :, :]
+    poses = pose.double()[..., None, None, :, :].expand(*in_world.shape[:-2], 1, 4, 4)
+    return transformed_poses(in_world, poses).squeeze(-3).float()
 
 
 def save_turntable(path: Path, model: Model, scenes: Scene) -> None:
     """A batch of scenes beside their masks."""
-    cameras = orbit(model, [2 * math.pi * i / FRAMES for i in range(FRAMES)]).resized(*fit_inside(model.rig.size, SIDE))
+    angles = [2 * math.pi * i / FRAMES for i in range(FRAMES)]
+    cameras = scene_orbit(scenes, angles) if isinstance(scenes, Scene3D) else orbit(model, angles)
+    cameras = cameras.resized(*fit_inside(cameras.size or model.rig.size, SIDE))
     frames, columns = [], min(COLUMNS, len(scenes))
     for view in range(FRAMES):
-        rendering = scenes.render(cameras.select([view]))
+        rendering = scenes.render(cameras.select([view]), layers=False)
         panels = {"scenes": rendering.image[:, 0].cpu(), "masks": colour_labels(rendering.label[:, 0])}
         for name, tiles in panels.items():
             blank = tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), 0.96)

@@ -16,6 +16,7 @@ from wholepart.models.base import Model, Stage, Terms
 from wholepart.models.layered.config import LayeredConfig
 from wholepart.models.layered.scene import LayeredScene, Stack
 from wholepart.models.rig import Rig
+from wholepart.tensors import concatenated
 from wholepart.views import Views
 
 CHUNK = 512  # images inferred at once on a CPU
@@ -87,9 +88,12 @@ class LayeredModel(Model):
     def _infer(self, views: Views, *, draw: bool) -> LayeredScene:
         image = self.images(views)
         pieces = [self.find(part, draw=draw) for part in image.split(CHUNK if image.is_cpu else 8 * CHUNK)]
-        found = pieces[0] if len(pieces) == 1 else _joined(pieces)
+        found = pieces[0] if len(pieces) == 1 else concatenated(pieces)
         presence = found.presence.bernoulli() if draw else found.presence
-        return LayeredScene(presence, found.latent, None, views.cameras, found.background_latent, found.stack)
+        full = (presence > 0.5).all(1)
+        return LayeredScene(
+            presence, found.latent, None, views.cameras, found.background_latent, found.stack, full=full
+        )
 
     def _sample(self, count: int) -> LayeredScene:
         slots, temperature = self.config.slots, self.config.temperature
@@ -99,7 +103,9 @@ class LayeredModel(Model):
         given = [behind[..., :0]] * (len(self.usual) - 1) + [behind]
         groups = [density.sample(part, temperature) for density, part in zip(self.usual, given, strict=True)]  # type: ignore[operator]
         latent, cameras = torch.cat(groups, -1), Cameras(size=self.rig.size, valid=torch.ones_like(presence[:, :1]))
-        return LayeredScene(presence.float(), latent, None, cameras, background, self.decode(latent, background))
+        return LayeredScene(
+            presence.float(), latent, None, cameras, background, self.decode(latent, background), full=presence.all(1)
+        )
 
     def _admit(self, views: Views) -> Views:
         views = super()._admit(views)
@@ -114,10 +120,3 @@ class LayeredModel(Model):
 def trained_size(config: LayeredConfig, rig: Rig) -> tuple[int, int]:
     height, width = fit_inside(rig.size, min(config.resolution, max(rig.size)))
     return max(2, height), max(2, width)
-
-
-def _joined(pieces: Sequence[Any]) -> Any:
-    """Tensors, or dataclasses of them, joined along the scene axis."""
-    if pieces[0] is None or isinstance(pieces[0], Tensor):
-        return None if pieces[0] is None else torch.cat(list(pieces))
-    return type(pieces[0])(*map(_joined, zip(*(vars(piece).values() for piece in pieces), strict=True)))

@@ -1,6 +1,7 @@
 """A scene of flat layers: complete objects, in an order, before a background."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -54,6 +55,8 @@ class LayeredScene(Scene):
 
     background_latent: Tensor
     stack: Stack
+
+    is_flat: ClassVar = True
 
     def _draw(self, cameras: Cameras) -> Rendering:
         assert cameras.size is not None

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from wholepart.distributions.density import Density
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.geometry.projection import extent, project
 from wholepart.models.mulmon.config import MulMONConfig
 from wholepart.models.mulmon.networks import CHANNELS, Look, Networks
 from wholepart.models.mulmon.spotting import spot
 from wholepart.models.slots.patches import COLOUR, POSITION, PRESENCE, presence_logit
 from wholepart.models.slots.world import LearnedWorld
 from wholepart.parts.layers import mlp
-from wholepart.parts.places import extent, project
 from wholepart.rendering.backdrop import CODE_SIZE
 
 PLACES, FEATURES = 192, 16

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from wholepart.geometry.projection import extent, project
 from wholepart.parts.foreground import salience
-from wholepart.parts.places import Places, extent, project
+from wholepart.parts.places import Places
 from wholepart.rendering.mixture import Layers
 from wholepart.rendering.pixels import Pixels
 

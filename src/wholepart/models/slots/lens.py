@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from wholepart.geometry.projection import extent, project
 from wholepart.parts.foreground import salience
 from wholepart.parts.layers import mlp
-from wholepart.parts.places import Places, extent, project
+from wholepart.parts.places import Places
 from wholepart.rendering.pixels import lattice
 
 HUES = 12

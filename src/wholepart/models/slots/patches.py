@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from wholepart.geometry.projection import project
 from wholepart.images import read_maps
 from wholepart.parts.layers import mlp
-from wholepart.parts.places import project
 from wholepart.rendering.mixture import Layers
 
 # What an object's latent starts out meaning. The rest is free, and the network may reinterpret all but the position.

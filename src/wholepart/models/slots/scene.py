@@ -45,7 +45,8 @@ class SlotScene(Scene):
         )
         opacity = (logit - logit.take_along_dim(background[:, None, None, None], 2)).amax(-1).sigmoid()
         presence, slots = (opacity * valid).amax(1).gather(1, order), slots.take_along_dim(order[..., None], 1)
-        return SlotScene(presence[:, 1:], slots[:, 1:], whole, cameras, slots[:, 0], background, decode)
+        full = (presence[:, 1:] > 0.5).all(1)
+        return SlotScene(presence[:, 1:], slots[:, 1:], whole, cameras, slots[:, 0], background, decode, full=full)
 
     def recoded(self, latent: Tensor) -> "SlotScene":
         return replace(self, latent=latent)

@@ -5,12 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from wholepart.geometry.projection import extent
 from wholepart.images import fit_inside, read_maps, resize
 from wholepart.models.base import Terms
 from wholepart.models.slots.lens import Landmarks, Lens
 from wholepart.models.slots.networks import Decode, Observation, SlotNetworks
 from wholepart.models.slots.patches import PatchDecoder
-from wholepart.parts.places import Places, extent
+from wholepart.parts.places import Places
 from wholepart.rendering.backdrop import CODE_SIZE, Backdrop, paint
 from wholepart.rendering.mixture import Layers
 from wholepart.rendering.pixels import Pixels, some_pixels

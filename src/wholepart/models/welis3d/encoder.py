@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from wholepart.geometry.projection import back_projection, extent, project
 from wholepart.images import read_maps
-from wholepart.models.welis3d.background import rays
 from wholepart.models.welis3d.renderer import Renderer
 from wholepart.models.welis3d.sectors import SECTORS, Sectors, turns
 from wholepart.models.welis3d.shapes import LOCAL, POSE, SHARED
 from wholepart.parts.foreground import salience
 from wholepart.parts.layers import mlp
 from wholepart.parts.map_encoder import CONTEXT, Peaks
-from wholepart.parts.places import extent, project
 
 RADII, HEIGHTS = [0.4, 0.75, 1.05, 1.35], [-0.9, -0.3, 0.3, 0.9]  # of the closer look's points, in usual radii
 ARC = math.pi / (2 * SECTORS)
@@ -93,7 +92,7 @@ class PartEncoder(nn.Module):
         own = ((-3 * hidden_by).masked_fill(~valid, -torch.inf).softmax(1) * middle).sum(1)
         behind = (seen.read(seen.background, radius * centre).mT * valid).sum(1) / views
         contrast = ((own + 2) / 4 - behind).square().sum(-1, keepdim=True)
-        ray = nn.functional.normalize(rays(seen.camera)[0].mT - radius * centre[:, None], dim=-1) * valid
+        ray = nn.functional.normalize(back_projection(seen.camera)[0].mT - radius * centre[:, None], dim=-1) * valid
 
         unlike = around[:, :, :, :3] - own[:, None, :, :, None]
         distance = (unlike * unlike).sum(3, keepdim=True).sqrt()
@@ -138,7 +137,7 @@ class LightFinder(nn.Module):
             level = ratio.mean(2, keepdim=True)
             dark = (1 - level).clamp(0, 0.4) * (1 - 50 * (ratio - level).square().sum(2, keepdim=True)).clamp(min=0)
             dark = nn.functional.avg_pool2d(dark.flatten(0, 1), 2, ceil_mode=True).unflatten(0, dark.shape[:2])
-            slant, height = renderer.slant(centre.mT[..., None], self.candidates.T[None, :, None])
+            slant, height = renderer.lighting.slant_at(centre.mT[..., None], self.candidates.T[None, :, None])
             spot = centre.mT[:, :2, :, None] + slant * height
             spot = torch.cat([spot, renderer.floor.expand_as(spot[:, :1])], 1).flatten(2).mT
             found = (seen.read(dark, spot)[:, :, 0] * seen.valid[..., None]).sum(1) / seen.valid.sum(1, keepdim=True)

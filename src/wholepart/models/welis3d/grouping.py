@@ -3,24 +3,23 @@
 import torch
 from torch import Tensor, nn
 
-from wholepart.models.welis3d.shapes import SHADOWS, Parts, surface_radius
+from wholepart.rendering.part_splatting import PartGaussians, surface_radius
 
 GAPS, DIFFERENCES = (-0.25, 2.0), (0.1, 0.4)  # where the two limits are looked for; gaps are in usual radii
 
 
-def looks(parts: Parts) -> Tensor:
+def looks(parts: PartGaussians) -> Tensor:
     """Each part's mean colour (B, K, 3), with its brightness, which shading changes, counting for less."""
-    tone = parts.tone[..., :-SHADOWS]
-    colour = (tone[:, 2:].sigmoid() * tone[:, :1].softmax(-1)).sum(-1).mT
+    colour = (parts.colour_logit.sigmoid() * parts.body.log_density[:, None].softmax(-1)).sum(-1).mT
     return colour / colour.norm(dim=-1, keepdim=True).pow(0.75)
 
 
-def gaps(parts: Parts) -> Tensor:
+def gaps(parts: PartGaussians) -> Tensor:
     """The widths (B, K, K) of the gaps between parts, along the lines between their centres; negative for overlaps."""
-    solid, centre = parts.geometry[..., :-SHADOWS], parts.centre.mT
+    solid, centre = parts.body.affine, parts.body.centre.mT
     towards = nn.functional.normalize(centre[:, None] - centre[:, :, None], dim=-1)
     along = torch.einsum("bkjc,bcakg->bkjag", towards, solid)
-    gain = parts.tone[:, 0, :, None, :-SHADOWS]
+    gain = parts.body.log_density[:, :, None]
     reach = along[:, :, :, 0] + surface_radius(gain).clamp(min=1) * along[:, :, :, 1:].square().sum(3).sqrt()
     reach = reach.masked_fill(gain < gain.amax(-1, keepdim=True) - 2, -torch.inf).amax(-1)
     return -(reach + reach.mT)
@@ -34,7 +33,7 @@ class Grouping(nn.Module):
         super().__init__()
         self.register_buffer("limits", torch.tensor([0.0, 0.15]))
 
-    def forward(self, parts: Parts) -> Tensor:
+    def forward(self, parts: PartGaussians) -> Tensor:
         """For each part, the number of the first part of its object: (B, K)."""
         present, look = parts.presence > 0.5, looks(parts)
         alike = (look[:, None] - look[:, :, None]).norm(dim=-1) < self.limits[1]
@@ -44,7 +43,7 @@ class Grouping(nn.Module):
             joined = (joined @ joined).clamp(max=1)
         return joined.argmax(-1)
 
-    def measure(self, parts: Parts, radius: Tensor) -> None:
+    def measure(self, parts: PartGaussians, radius: Tensor) -> None:
         """Learns the limits from a large batch. Parts of different scenes show how often separate objects look alike by
         chance, and the limits go where near, alike pairs most outnumber three times that."""
         present, look = parts.presence > 0.5, looks(parts)

@@ -10,25 +10,29 @@ from wholepart.cameras import Cameras
 from wholepart.distributions.flow import PlanarFlow, draw_through
 from wholepart.distributions.gaussian import Gaussian, product_of_experts
 from wholepart.errors import InputError, SlotsFullWarning
-from wholepart.geometry.frame import NO_CAMERAS, Frame
+from wholepart.geometry.frame import Frame
+from wholepart.geometry.projection import extent
 from wholepart.images import fit_inside, read_maps, resize
 from wholepart.models.base import Model, Stage
 from wholepart.models.rig import Rig
-from wholepart.models.welis3d.background import CODE_SIZE, Background, fit_scene
+from wholepart.models.welis3d.background import CODE_SIZE, Background, fit_images, fit_scene, painted
 from wholepart.models.welis3d.config import WeLIS3DConfig
 from wholepart.models.welis3d.encoder import LightFinder, Observation, PartEncoder
 from wholepart.models.welis3d.grouping import Grouping
 from wholepart.models.welis3d.objectives import stages
 from wholepart.models.welis3d.prior import ScenePrior
+from wholepart.models.welis3d.recoding import Recoder
 from wholepart.models.welis3d.refiner import Estimate, Refiner
-from wholepart.models.welis3d.renderer import Canvas, Drawing, Renderer
-from wholepart.models.welis3d.scene import Scene3D
-from wholepart.models.welis3d.shapes import POSITION, Parts, ShapeDecoder
+from wholepart.models.welis3d.renderer import Renderer
+from wholepart.models.welis3d.shapes import POSITION, ShapeDecoder
 from wholepart.parts.layers import mean_over_views
 from wholepart.parts.map_encoder import MapEncoder, PeakReader
-from wholepart.parts.places import CELL, Places, extent
+from wholepart.parts.places import CELL, Places
 from wholepart.rendering.mixture import log_normaliser
+from wholepart.rendering.part_splatting import PartGaussians, PixelBatch, RenderedParts
 from wholepart.rendering.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
+from wholepart.scene3d.blobs import Blobs
+from wholepart.scene3d.scene import Scene3D
 from wholepart.tensors import Array, as_tensor, ordinary
 from wholepart.views import Views
 
@@ -37,6 +41,10 @@ REFIT = 20  # pixels along an image's side, on which the background is fitted ag
 STEADY = 3  # inference scores this many times the pixels of training, for a steadier gradient
 LONE = 2  # further iterations of inference from a single view
 THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
+NO_CAMERAS = (
+    "welis3d needs cameras: a 'pose' and 'intrinsics' for each view. "
+    "With viewpoint vectors alone, or poses without intrinsics, use the model welis"
+)
 
 
 @dataclass
@@ -59,6 +67,7 @@ class Posterior:
 
 class WeLIS3D(Model):
     name = "welis3d"
+    gives_3d = True
     config: WeLIS3DConfig
     resting: Tensor
     """The range of heights in which most inferred parts have their lowest point."""
@@ -85,6 +94,8 @@ class WeLIS3D(Model):
 
     def images(self, views: Views) -> tuple[Tensor, Tensor]:
         """A batch's images (B, V, 3, H, W) at the model's resolution, and its cameras' projections."""
+        if views.cameras.pose is None or views.cameras.intrinsics is None:
+            raise InputError(NO_CAMERAS)
         camera = self.frame.projections(views.cameras)
         return resize(views.image.movedim(-1, 2), fit_inside(views.size, self.config.resolution)).contiguous(), camera
 
@@ -94,10 +105,10 @@ class WeLIS3D(Model):
         image, camera = self.images(views)
         size = image.shape[-2], image.shape[-1]
         around = self.background(camera, size)
-        code = around.views(slice(observed)).fit(image[:, :observed], views.valid[:, :observed])
-        return Observation.of(image, camera, views.valid, around.painted(code, size)), code
+        code = fit_images(around.views(slice(observed)), image[:, :observed], views.valid[:, :observed])
+        return Observation.of(image, camera, views.valid, painted(around, code).image(size)), code
 
-    def pixels(self, seen: Observation, *, random: bool | None) -> tuple[Canvas, Pixels]:
+    def pixels(self, seen: Observation, *, random: bool | None) -> tuple[PixelBatch, Pixels]:
         """Pixels to score: a random sample, a sample that is always the same, or with None all of them."""
         both = torch.cat([seen.image, seen.background], 2)
         if random is None:
@@ -107,9 +118,9 @@ class WeLIS3D(Model):
             pixels = some_pixels(both, chances, self.config.pixels * (1 if random else STEADY), random=random)
         assert pixels.colour is not None
         pixels.colour, background = pixels.colour.chunk(2, 2)
-        return Canvas.of(seen.camera, pixels.at * extent(seen.image.shape[-2:], self.device), background), pixels
+        return PixelBatch.of(seen.camera, pixels.at * extent(seen.image.shape[-2:], self.device), background), pixels
 
-    def cost(self, drawing: Drawing, pixels: Pixels, *, robust: bool = True) -> Tensor:
+    def cost(self, drawing: RenderedParts, pixels: Pixels, *, robust: bool = True) -> Tensor:
         """The negative log-likelihood (B, V) of each view, less that of a perfect one.
 
         If `robust`, errors past `OUTLIER` grow only linearly: a squared error would pay parts to hedge by blurring.
@@ -121,7 +132,7 @@ class WeLIS3D(Model):
             error = 2 * OUTLIER * ((error + OUTLIER**2).sqrt() - OUTLIER)
         return (pixels.area * error).sum(-1) / (2 * self.config.sigma**2)
 
-    def parts(self, latent: Tensor, presence: Tensor, detail: Tensor | float = 0.0) -> Parts:
+    def parts(self, latent: Tensor, presence: Tensor, detail: Tensor | float = 0.0) -> PartGaussians:
         return self.shapes(latent, self.shapes.traits(latent) + detail, presence, self.places.radius)
 
     def posterior(
@@ -155,11 +166,15 @@ class WeLIS3D(Model):
         return Posterior(whole, whole_kl, experts, guess.centres, first, now, guess.log_variance, first_cost)
 
     def _gradient(
-        self, now: Estimate, canvas: Canvas, pixels: Pixels, valid: Tensor, *, keep: bool
+        self, now: Estimate, canvas: PixelBatch, pixels: Pixels, valid: Tensor, *, keep: bool
     ) -> tuple[Estimate, Tensor]:
-        """The gradient of the cost, and the cost. With `keep`, it can be trained on without drawing backwards again."""
+        """The cost's gradient, and the cost. With `keep`, it can be trained on without drawing backwards again."""
         with torch.inference_mode(False), torch.enable_grad():
-            canvas, pixels, valid = Canvas(*map(ordinary, vars(canvas).values())), pixels.ordinary(), ordinary(valid)
+            canvas, pixels, valid = (
+                PixelBatch(*map(ordinary, vars(canvas).values())),
+                pixels.ordinary(),
+                ordinary(valid),
+            )
             inputs = [now.latent, ordinary(now.logit).sigmoid(), now.light]
             latent, presence, light = (ordinary(tensor).detach().requires_grad_() for tensor in inputs)
             traits = self.shapes.traits(latent) + now.detail.detach()
@@ -183,21 +198,21 @@ class WeLIS3D(Model):
         parts = self.parts(last.latent, (presence > 0.5).float(), last.detail)
         setting = torch.cat([self._background_behind(parts, last.light, seen), last.light], 1)
         scene = self._scene(last.latent, parts, presence, setting, posterior.whole, views.cameras)
-        if not draw and scene.full.any():
+        if not draw and scene.full is not None and scene.full.any():
             message = (
                 f"all {self.config.slots} slots are in use in a scene, so objects may be missing; infer with more slots"
             )
             warnings.warn(message, SlotsFullWarning, stacklevel=3)
         return scene
 
-    def _background_behind(self, parts: Parts, light: Tensor, seen: Observation) -> Tensor:
+    def _background_behind(self, parts: PartGaussians, light: Tensor, seen: Observation) -> Tensor:
         """The background's code, fitted again now that the parts and their shadows can be taken out of the images."""
         size = seen.image.shape[-2], seen.image.shape[-1]
         at = lattice(fit_inside(size, REFIT), self.device).at
         image, background = read_maps(seen.image, at), read_maps(seen.background, at)
-        drawing = self.renderer(parts, light, Canvas.of(seen.camera, at * extent(size, self.device), background))
-        clear = ((drawing.rest[:, :, 0] > 0.98) & seen.valid[..., None]).flatten(1)[:, None]
-        return fit_scene(self.background(seen.camera, size).values(at), image - drawing.image + background, clear)
+        drawing = self.renderer(parts, light, PixelBatch.of(seen.camera, at * extent(size, self.device), background))
+        clear = ((drawing.transmittance[:, :, 0] > 0.98) & seen.valid[..., None]).flatten(1)[:, None]
+        return fit_scene(self.background(seen.camera, size).at(at), image - drawing.image + background, clear)
 
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
         """Scenes drawn from the Structured Prior given global latents (S, G), which say where objects are likely."""
@@ -216,7 +231,7 @@ class WeLIS3D(Model):
         latent, setting = self.prior.sample(counts, whole[:, ::CELL], self.places, self.config.temperature)
         presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
         # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.
-        bottom = self.parts(latent, presence).bottom
+        bottom = self.parts(latent, presence).body.bottom
         latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.places.radius
         cameras = self._remembered_cameras(count)
         return self._scene(latent, self.parts(latent, presence), presence, setting, whole, cameras)
@@ -229,7 +244,7 @@ class WeLIS3D(Model):
         parts, setting = Gaussian(last.latent, posterior.log_variance), self.setting_posterior(code, last.light)
         latent, (code, light) = parts.sample(), (drawn := setting.sample()).split([CODE_SIZE, 2], 1)
         size = seen.image.shape[-2], seen.image.shape[-1]
-        seen.background = self.background(seen.camera, size).painted(code, size)
+        seen.background = painted(self.background(seen.camera, size), code).image(size)
         canvas, pixels = self.pixels(seen, random=None)
         drawing = self.renderer(self.parts(latent, present.float()), light, canvas)
         nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
@@ -247,7 +262,7 @@ class WeLIS3D(Model):
         return Gaussian(mean, torch.full_like(mean, -9.0))
 
     def _scene(
-        self, latent: Tensor, parts: Parts, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
+        self, latent: Tensor, parts: PartGaussians, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
     ) -> Scene3D:
         """Joins the parts into objects, and numbers those that exist first."""
         leader = self.grouping(parts)
@@ -255,5 +270,14 @@ class WeLIS3D(Model):
         presence = torch.zeros_like(presence).scatter_reduce(1, leader, presence, "amax")
         order = (leads & (presence > 0.5)).byte().argsort(dim=1, descending=True, stable=True)
         code, light = setting.split([CODE_SIZE, 2], 1)
-        rows = presence.gather(1, order), latent.take_along_dim(order[..., None], 1)
-        return Scene3D(*rows, whole, cameras, parts, order.argsort(1).gather(1, leader), code, light, self)
+        return Scene3D(
+            presence=presence.gather(1, order),
+            latent=latent.take_along_dim(order[..., None], 1),
+            global_latent=whole,
+            cameras=cameras,
+            gaussians=Blobs.of(parts, order.argsort(1).gather(1, leader), self.renderer.thickness),
+            background=self.background.of_scenes(code, self.renderer.lighting, light, self.frame.distance),
+            to_world=self.frame.transform.to(self.device).expand(len(latent), 4, 4),
+            full=(parts.presence > 0).all(1),
+            decoder=Recoder.of(self.shapes, self.places.radius, self.renderer.thickness),
+        )

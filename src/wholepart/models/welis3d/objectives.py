@@ -11,12 +11,14 @@ from wholepart.distributions.stick_breaking import unordered_presence_kl
 from wholepart.models.base import Stage, Terms
 from wholepart.models.welis3d.background import fit_scene
 from wholepart.models.welis3d.guidance import heat_loss, wanted_heat
-from wholepart.models.welis3d.shapes import POSE, POSITION, Parts
+from wholepart.models.welis3d.shapes import POSE, POSITION
 from wholepart.models.welis3d.survey import survey
 from wholepart.parts.layers import mean_over_views
 from wholepart.parts.places import CELL, noise_with_peaks
 from wholepart.rendering.backdrop import paint, robust_error
+from wholepart.rendering.part_splatting import PartGaussians
 from wholepart.rendering.pixels import some_pixels
+from wholepart.tensors import concatenated
 from wholepart.views import Views
 
 if TYPE_CHECKING:
@@ -73,7 +75,7 @@ def background_objective(model: "WeLIS3D", views: Views, step: int, progress: fl
     pixels = some_pixels(image, torch.ones_like(image[:, :, 0]).flatten(2) / (size[0] * size[1]), 256, random=True)
     assert pixels.colour is not None
     fitted = min(1 + step % 3, int(views.valid.sum(1).min()))
-    values = model.background(camera, size).values(pixels.at)
+    values = model.background(camera, size).at(pixels.at)
     error = paint(values, fit_scene(values[:, :fitted], pixels.colour[:, :fitted])[:, None]) - pixels.colour
     return Terms(robust_error(error)[views.valid].mean() + 0.3 * model.background.clutter())
 
@@ -136,7 +138,7 @@ def prior_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
 
 
 @torch.no_grad()
-def _infer(model: "WeLIS3D", views: Views) -> tuple[Tensor, Tensor, Tensor, Parts]:
+def _infer(model: "WeLIS3D", views: Views) -> tuple[Tensor, Tensor, Tensor, PartGaussians]:
     """Draws of the parts' latents, which of them exist, draws of the background and light, and the parts."""
     seen, code = model.observe(views)
     posterior = model.posterior(seen, draw=False)
@@ -162,10 +164,8 @@ def _survey(model: "WeLIS3D", views: Views) -> None:
 
 def _measure(model: "WeLIS3D", views: Views) -> None:
     batches = [_infer(model, views[start : start + 32]) for start in range(0, len(views), 32)]
-    columns = zip(*((*batch[:3], *vars(batch[3]).values()) for batch in batches), strict=True)
-    latent, present, setting, *fields = map(torch.cat, columns)
-    parts = Parts(*fields)
+    latent, present, setting, parts = map(concatenated, zip(*batches, strict=True))
     model.prior.measure(_shuffle(latent, present)[0], present.sum(1), setting, model.places)
     model.grouping.measure(parts, model.places.radius)
     if present.any():
-        model.resting.copy_(parts.bottom[present].quantile(latent.new_tensor([0.1, 0.9])))
+        model.resting.copy_(parts.body.bottom[present].quantile(latent.new_tensor([0.1, 0.9])))

@@ -1,14 +1,12 @@
 """From a part's latent to its 3D Gaussians, and to the few that make its shadow."""
 
-import math
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
 from wholepart.models.welis3d.sectors import SECTORS, Sectors, turns
 from wholepart.parts.layers import mlp
-from wholepart.tensors import Bundle
+from wholepart.rendering.floor_shadows import CAST, CASTERS, CONTACT
+from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians
 
 # A part's latent: its pose, a code that all its sectors share, then each sector's own code.
 POSITION = slice(0, 3)  # in usual radii
@@ -19,54 +17,8 @@ LATENT = SHARED + SECTORS * LOCAL
 
 # A part's Gaussians: those of its sectors, two caps, glints, and shadows.
 GLINTS = 3  # start small and inside: a highlight on a round object is a fixed point in it
-CAST, CONTACT = 3, 2  # shadow Gaussians that follow the scene's light, and that lie straight below
-SHADOWS = CAST + CONTACT
-CORE = 2 + GLINTS + SHADOWS
+CORE = 2 + GLINTS + CASTERS
 TRAITS = 20  # of one Gaussian: mean and axes 12, gain, paint, colour 3, sheen 3
-
-SURFACE = 0.5 * math.log(math.log(2))  # the log density d at which the opacity, 1 - exp(-d^2), is a half
-
-
-def surface_radius(gain: Tensor) -> Tensor:
-    """In standard deviations, where a lone Gaussian with this log density is half opaque."""
-    return (2 * (gain - SURFACE)).clamp(min=0).sqrt()
-
-
-@dataclass(repr=False, eq=False)
-class Parts(Bundle):
-    """K parts of G Gaussians on the stage, of which the last `SHADOWS` only cast shadows. A batch has a scene axis."""
-
-    presence: Tensor
-    """(K,)."""
-    geometry: Tensor
-    """(3, 4, K, G): each Gaussian's mean, then its three axes."""
-    tone: Tensor
-    """(5, K, G): log density at the mean, log weight in the part's colour, and the colour's logits."""
-    outlook: Tensor
-    """(3, 2, K, G): vectors whose products with the direction to the eye add to that weight, and to those logits."""
-
-    @property
-    def batch_size(self) -> int | None:
-        return len(self.presence) if self.presence.ndim == 2 else None
-
-    @property
-    def centre(self) -> Tensor:
-        """(3, K): the mean of each part's solid Gaussians."""
-        return self.geometry[..., 0, :, :-SHADOWS].mean(-1)
-
-    @property
-    def bottom(self) -> Tensor:
-        """(K,): the height of each part's lowest point."""
-        height, radius = self.geometry[..., 2, :, :, :-SHADOWS], surface_radius(self.tone[..., 0, :, :-SHADOWS])
-        lowest = height[..., 0, :, :] - radius * height[..., 1:, :, :].norm(dim=-3)
-        return lowest.masked_fill(radius < radius.amax(-1, keepdim=True).clamp(max=0.5), torch.inf).amin(-1)
-
-    def pick(self, index: Tensor) -> "Parts":
-        """The parts (B, M) of each scene of a batch."""
-        wide = index[:, None, None, :, None]
-        tone = self.tone.take_along_dim(wide[:, 0], -2)
-        geometry, outlook = self.geometry.take_along_dim(wide, -2), self.outlook.take_along_dim(wide, -2)
-        return Parts(self.presence.gather(1, index), geometry, tone, outlook)
 
 
 class ShapeDecoder(nn.Module):
@@ -91,10 +43,10 @@ class ShapeDecoder(nn.Module):
         latitude = torch.linspace(-0.75, 0.75, levels).repeat(SECTORS)
         rim = 0.62 * torch.stack([latitude.cos(), torch.zeros_like(latitude), 1.1 * latitude.sin()])
         caps = torch.tensor([[0, 0], [0, 0], [0.55, -0.55]])
-        mean, count = torch.cat([rim, caps, 0.2 * torch.randn(3, GLINTS + SHADOWS)], 1), SECTORS * levels + 2
+        mean, count = torch.cat([rim, caps, 0.2 * torch.randn(3, GLINTS + CASTERS)], 1), SECTORS * levels + 2
         spread = torch.tensor([0.19] * count + [0.08] * GLINTS + [0.35] * CAST + [0.6] * CONTACT)
         tone = torch.zeros(8, len(spread))
-        tone[0, :count], tone[0, -SHADOWS:], tone[1, count:-SHADOWS] = 1.0, -2.0, 4.0
+        tone[0, :count], tone[0, -CASTERS:], tone[1, count:-CASTERS] = 1.0, -2.0, 4.0
         geometry = torch.cat([mean[:, None], torch.eye(3)[..., None] * spread], 1)
         self.start = nn.Parameter(torch.cat([geometry.flatten(0, 1), tone]))
 
@@ -121,7 +73,8 @@ class ShapeDecoder(nn.Module):
             .contiguous()
         )
 
-    def forward(self, latent: Tensor, traits: Tensor, presence: Tensor, radius: Tensor) -> Parts:
+    def forward(self, latent: Tensor, traits: Tensor | None, presence: Tensor, radius: Tensor) -> PartGaussians:
+        traits = self.traits(latent) if traits is None else traits
         traits = torch.addcmul(self.start[:, None], traits, self.scale)
         traits = torch.addcmul(self.cos * traits, self.sin, traits.index_select(1, self.partner))
         own, gain, paint, colour, sheen = traits.split([12, 1, 1, 3, 3], 1)
@@ -129,5 +82,10 @@ class ShapeDecoder(nn.Module):
         own = own.unflatten(1, (3, 4))
         centre = nn.functional.pad(position[:, :, None], (0, 0, 0, 0, 0, 3))
         geometry = radius * torch.addcmul(centre, own, (0.3 * size).tanh().exp()[:, None])
-        tone = torch.cat([gain.clamp(max=5), paint.clamp(-8, 8), colour + tint], 1)
-        return Parts(presence, geometry, tone, torch.stack([3.5 * own[:, :, 0].clamp(-2, 2), sheen], 2))
+        sizes = [geometry.shape[-1] - CASTERS, CASTERS]
+        body, casters = map(Ellipsoids, geometry.split(sizes, -1), gain[:, 0].clamp(max=5).split(sizes, -1))
+        seen = (
+            field[..., :-CASTERS]
+            for field in (paint[:, 0].clamp(-8, 8), 3.5 * own[:, :, 0].clamp(-2, 2), colour + tint, sheen)
+        )
+        return PartGaussians(presence, body, casters, *seen)

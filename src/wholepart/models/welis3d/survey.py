@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from wholepart.geometry.projection import extent, project
 from wholepart.models.welis3d.encoder import Observation
-from wholepart.parts.places import APART, extent, project
+from wholepart.parts.places import APART
 
 SIDE, REACH = 26, 1.1
 RADIUS = 1.35  # of a usual part, relative to the mean distance within a hull that is shared among the slots

@@ -1,4 +1,4 @@
-"""The page's 3D canvas, in stage coordinates: the browser's camera, the scene's cameras, and its objects."""
+"""The page's 3D canvas, in canonical coordinates: the browser's camera, the scene's cameras, and its objects."""
 
 import math
 from collections.abc import Callable
@@ -10,25 +10,30 @@ from viser import CameraHandle, MeshHandle, TransformControlsEvent, ViserServer
 
 from wholepart.cameras import Cameras
 from wholepart.data.readers.optics import OPENCV_AXES
-from wholepart.exporters.folder import Gaussians, surface
-from wholepart.geometry.frame import Frame
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
-from wholepart.models.welis3d.scene import Scene3D
-from wholepart.viewer.study import Study
+from wholepart.scene3d.scene import Scene3D
+from wholepart.viewer.study import Study, training_frame
 from wholepart.visualise.turntable import orbit
 
-VOXELS, MAX_CAMERAS = 16, 100
+MESH_DETAIL = 0.5  # of an export's
+MAX_CAMERAS = 100
 Vector = tuple[float, float, float]
 
 
-class Stage:
+class Viewport:
     def __init__(
-        self, server: ViserServer, model: Model, choose: Callable[[int], None], drag: Callable[[Vector], None]
+        self,
+        server: ViserServer,
+        model: Model,
+        first: Study | None,
+        choose: Callable[[int], None],
+        drag: Callable[[Vector], None],
     ) -> None:
-        """`choose` is told of a click on an object, and `drag` of the handle's new place."""
+        """The browser's camera starts near the `first` scene's. `choose` is told of a click on an object, and `drag`
+        of the handle's new place."""
         self.api, self.choose = server.scene, choose
-        self.frame = Frame(**model.rig.frame) if model.rig.frame else Frame([0, 0, 0], np.eye(3).tolist(), 1, 2.5)
+        self.frame = training_frame(model) if first is None else first.frame
         self.meshes: dict[int, MeshHandle] = {}
         self.centres: dict[int, np.ndarray] = {}
         self.drawn: Study | None = None
@@ -37,12 +42,13 @@ class Stage:
         self.handle = self.api.add_transform_controls(
             "/handle", 0.35, disable_rotations=True, depth_test=False, visible=False
         )
-        first = model.rig.cameras()
-        self.start = (
-            np.array([2.3, 0, 1]) if first.pose is None or not model.rig.frame else self._point(first.pose[0, :3, 3])
-        )
+        self.start = np.array([2.3, 0, 1])
+        is_own_frame = model.gives_3d and first is not None
+        cameras = first.base.cameras if first is not None and is_own_frame else model.rig.cameras()
+        if cameras.pose is not None and (is_own_frame or model.rig.frame):
+            self.start = self._point(cameras.pose[cameras.valid][0, :3, 3])
         eye = self.start
-        if model.name == "welis3d":  # above and beside that camera, whose picture would hide the scene
+        if model.gives_3d:  # above and beside that camera, whose picture would hide the scene
             eye = Rotation.from_euler("z", 0.5).apply(1.2 * eye) + np.array([0, 0, 0.5 * self.frame.distance])
         server.initial_camera.position, server.initial_camera.look_at = eye, (0, 0, 0)
         server.initial_camera.fov = 2 * math.atan(1 / self.frame.distance)
@@ -51,18 +57,19 @@ class Stage:
         def _(event: TransformControlsEvent) -> None:
             drag(tuple(event.target.position))
 
-    def cameras(self, model: Model, camera: CameraHandle, side: int, aspect: float) -> Cameras:
-        """The browser's camera as the model takes it, with `side` pixels along the shorter side."""
-        if model.name != "welis3d" and (model.rig.viewpoint_rule != "free" or not model.rig.frame):
-            angle = math.atan2(camera.position[1], camera.position[0]) - math.atan2(self.start[1], self.start[0])
-            return orbit(model, [angle]).resized(*fit_inside(model.rig.size, side))
-        pose = np.eye(4)
-        pose[:3, :3] = self.frame.axes @ Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix()
-        pose[:3, 3] = self.frame.to_world(torch.tensor(camera.position))
+    def cameras(self, study: Study, camera: CameraHandle, side: int, aspect: float) -> Cameras:
+        """The browser's camera as the scene takes it, with `side` pixels along the shorter side."""
+        model, frame = study.model, study.frame
         height, width = fit_inside(model.rig.size, side)
-        if model.name == "welis3d":
+        if model.gives_3d:
             aspect = min(max(aspect, 0.25), 4)
             height, width = round(side / min(aspect, 1)), round(side * max(aspect, 1))
+        elif model.rig.viewpoint_rule != "free" or not model.rig.frame:
+            angle = math.atan2(camera.position[1], camera.position[0]) - math.atan2(self.start[1], self.start[0])
+            return orbit(model, [angle]).resized(height, width)
+        pose = np.eye(4)
+        pose[:3, :3] = frame.axes @ Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix()
+        pose[:3, 3] = frame.to_world(torch.tensor(camera.position))
         focal = height / 2 / math.tan(camera.fov / 2)
         return Cameras((pose @ OPENCV_AXES)[None], [focal, focal, width / 2, height / 2], size=(height, width))
 
@@ -78,6 +85,7 @@ class Stage:
             for mesh in self.meshes.values():
                 mesh.remove()
             self.meshes, self.drawn = {}, study
+            self.frame = study.frame
             self._add_cameras(study)
         position = base.position
         self.centres = {k: self._point(position[k]) for k in study.edits}
@@ -92,11 +100,10 @@ class Stage:
                 self.handle.position = mesh.position
 
     def _add_mesh(self, scene: Scene3D, k: int) -> MeshHandle:
-        vertices, faces, colours = surface(Gaussians.of(scene, k), scene.box[k].cpu().double(), VOXELS)
-        colour = (255 * colours.mean(0)).byte().numpy()
-        mesh = self.api.add_mesh_simple(
-            f"/scene/object-{k}", self._point(vertices) - self.centres[k], faces, color=colour
-        )
+        surface = scene.gaussians_of(k).mesh(MESH_DETAIL)
+        colour = (255 * surface.colour.mean(0)).byte().numpy()
+        vertices = surface.vertices.numpy() - self.centres[k]
+        mesh = self.api.add_mesh_simple(f"/scene/object-{k}", vertices, surface.faces.numpy(), color=colour)
         mesh.on_click(lambda _: self.choose(k))
         return mesh
 
@@ -120,4 +127,6 @@ class Stage:
             )
 
     def _point(self, world: torch.Tensor) -> np.ndarray:
-        return self.frame.from_world(world.cpu().double() - torch.tensor(self.frame.origin)).numpy()
+        return self.frame.from_world(
+            world.cpu().double() - torch.tensor(self.frame.origin, dtype=torch.float64)
+        ).numpy()

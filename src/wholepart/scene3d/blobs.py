@@ -1,0 +1,221 @@
+"""Solids made of a few dozen large Gaussians each, which the dense splatter draws."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn.functional import pad
+
+from wholepart.cameras import Cameras
+from wholepart.errors import InputError
+from wholepart.geometry.meshes import Mesh, grid_round, level_surface, visual_hull
+from wholepart.geometry.projection import extent
+from wholepart.rendering.floor_shadows import CASTERS
+from wholepart.rendering.part_splatting import (
+    SURFACE,
+    Ellipsoids,
+    PartGaussians,
+    PixelBatch,
+    RenderedParts,
+    is_faint,
+    render_parts,
+    surface_radius,
+)
+from wholepart.rendering.pixels import lattice
+from wholepart.scene import Rendering
+from wholepart.scene3d.gaussians import HALF_WIDTH, NO_OWNER, AlphaGaussians, Background, Gaussians
+from wholepart.scene3d.ray_background import RayBackground
+
+BAND_PIXELS = 1 << 14  # A large image is drawn in bands, so that memory does not grow with Gaussians times pixels.
+MESH_VOXELS = 32  # along the longest side of an object's box
+VISIBLE_WEIGHT = 100  # Where an object's parts overlap, a visible one counts this much more in the object's colour.
+
+
+@dataclass(repr=False, eq=False)
+class Blobs(Gaussians):
+    """Rows come in *parts* of `part_size`, and an object is one part or several.
+
+    The last `CASTERS` rows of each part are not seen, and only cast its shadows. `rendering/part_splatting.py` says
+    how parts are drawn, and what the three fields below mean.
+    """
+
+    blend_logit: Float[Tensor, "*S N"]
+    facing: Float[Tensor, "*S N 3"]
+    specular: Float[Tensor, "*S N 3"]
+    part_size: int
+    thickness: float
+    """A standard deviation that is added to every Gaussian in every direction, so that none falls between pixels."""
+
+    directional: ClassVar = ("facing", "specular")
+
+    @staticmethod
+    def of(parts: PartGaussians, owner: Int[Tensor, "S K"], thickness: float) -> "Blobs":
+        """A batch, from its parts and the object that each belongs to. Absent parts become padding, or are dropped."""
+        is_present = parts.presence > 0
+        kept = is_present.byte().argsort(dim=1, descending=True, stable=True)[:, : int(is_present.sum(1).max())]
+        scene = torch.arange(len(kept), device=kept.device)[:, None]
+
+        def rows(field: Tensor) -> Tensor:
+            """From (S, ..., K, G) to (S, N, ...)."""
+            return field.movedim((-2, -1), (1, 2))[scene, kept].flatten(1, 2)
+
+        def rows_of_body(field: Tensor) -> Tensor:
+            return rows(pad(field, (0, CASTERS)))
+
+        affine = torch.cat([parts.body.affine, parts.casters.affine], -1)
+        mean_and_axes, part_size = rows(affine).mT, affine.shape[-1]
+        return Blobs(
+            mean=mean_and_axes[:, :, 0],
+            axes=mean_and_axes[:, :, 1:],
+            log_density=rows(torch.cat([parts.body.log_density, parts.casters.log_density], -1)),
+            colour=rows_of_body(parts.colour_logit.sigmoid()),
+            owner=owner.masked_fill(~is_present, NO_OWNER).gather(1, kept).repeat_interleave(part_size, 1),
+            blend_logit=rows_of_body(parts.blend_logit),
+            facing=rows_of_body(parts.facing),
+            specular=rows_of_body(parts.specular),
+            part_size=part_size,
+            thickness=thickness,
+        )
+
+    def as_parts(self) -> PartGaussians:
+        """A batch, in the renderer's layout."""
+
+        def body_and_casters(field: Tensor) -> tuple[Tensor, ...]:
+            """From (S, N, ...) to (S, ..., K, G) and (S, ..., K, CASTERS)."""
+            by_part = field.movedim(1, -1).unflatten(-1, self._layout)
+            return by_part.split([self.part_size - CASTERS, CASTERS], -1)
+
+        affine = body_and_casters(torch.cat([self.mean[..., None], self.axes.mT], -1))
+        body, casters = map(Ellipsoids, affine, body_and_casters(self.log_density))
+        return PartGaussians(
+            presence=(self._part_owner != NO_OWNER).float(),
+            body=body,
+            casters=casters,
+            blend_logit=body_and_casters(self.blend_logit)[0],
+            facing=body_and_casters(self.facing)[0],
+            colour_logit=body_and_casters(self.colour)[0].logit(1e-7),
+            specular=body_and_casters(self.specular)[0],
+        )
+
+    @property
+    def is_seen(self) -> Bool[Tensor, " N"]:
+        """False for the rows that only cast shadows."""
+        row = torch.arange(self.owner.shape[-1], device=self.owner.device)
+        return row % self.part_size < self.part_size - CASTERS
+
+    def check(self, background: Background) -> None:
+        if self.part_size <= CASTERS or self.owner.shape[-1] % self.part_size or not 0 < self.thickness < math.inf:
+            raise ValueError(f"its Gaussians are not whole parts of {self.part_size} with a positive thickness")
+        if (self.owner.unflatten(-1, self._layout) != self._part_owner[..., None]).any():
+            raise ValueError("the Gaussians of one part belong to several objects")
+        _lit(background)
+
+    def reach(self, directions: Float[Tensor, "*S D 3"]) -> Float[Tensor, "*S N D"]:
+        radius = surface_radius(self.log_density).clamp(min=1e-3) * self.is_seen
+        spread = ((self.axes @ directions.mT[..., None, :, :]).square().sum(-2) + self.thickness**2).sqrt()
+        is_left_out = is_faint(radius.unflatten(-1, self._layout)).flatten(-2)
+        return (radius[..., None] * spread).masked_fill(is_left_out[..., None], -math.inf)
+
+    def render(self, background: Background, cameras: Cameras, objects: int, *, layers: bool) -> Rendering:
+        assert cameras.size is not None
+        size, background = cameras.size, _lit(background)
+        camera = background.projections(cameras)
+        bare, floor_depth = background.render_projected(camera, size)
+        drawn = self._without_padding()
+        parts = drawn.as_parts()
+        rows = torch.arange(max(1, objects), device=camera.device)
+        members = (drawn._part_owner[:, None, None] == rows[:, None]).float()  # (S, 1, objects, parts)
+
+        xy = lattice(size, camera.device).at * extent(size, camera.device)
+        bands = []
+        for band, behind in zip(xy.split(BAND_PIXELS), bare.flatten(-2).split(BAND_PIXELS, -1), strict=True):
+            pixels = PixelBatch.of(camera, band, behind)
+            rendered = render_parts(
+                parts, pixels, background.lighting, background.lamp_slant, self.thickness, with_depth=True
+            )
+            bands.append(_by_object(rendered, members, layers=layers))
+        image, is_object, owner, amodal, appearance, depth = (
+            (torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0]).unflatten(-1, size)
+            for pieces in zip(*bands, strict=True)
+        )
+
+        distance = (members @ rendered.centre_depth[..., None])[..., 0] / members.sum(-1)  # NaN for absent objects
+        return Rendering(
+            image=image.clamp(0, 1).movedim(2, -1),
+            label=owner * is_object,
+            owner=owner,
+            amodal=amodal[:, :, : objects if layers else 0],
+            appearance=appearance[:, :, :objects].clamp(0, 1).movedim(3, -1),
+            background=bare.movedim(2, -1),
+            order=distance[..., :objects].nan_to_num(math.inf).argsort(dim=-1, stable=True).argsort(-1),
+            depth=torch.where(is_object, depth * background.camera_distance.view(-1, 1, 1, 1), floor_depth),
+        )
+
+    def mesh(self, detail: float = 1.0) -> Mesh:
+        """The visual hull: what looks half opaque from every side. So hollows are filled.
+
+        The density's own level surface would be a shell, open wherever no training camera could look in.
+        """
+        voxels = round(MESH_VOXELS * detail)
+        seen = self.pick(self.is_seen).on_cpu_in_float64()
+        covariance = seen._covariance
+        grid = grid_round(self.bounds(), voxels, margin=3)
+        hull = visual_hull(seen.mean, covariance, seen.log_density, grid.points, 2 * voxels)
+        level = min(SURFACE, float(hull.max()) - 1)  # Even a faint object gets a surface.
+        vertices, faces = level_surface(hull - level, grid)
+        whitened = (vertices - seen.mean[:, None]) @ torch.linalg.cholesky(covariance.inverse())  # (N, vertices, 3)
+        log_weight = (seen.log_density + seen.blend_logit)[:, None] - 0.5 * whitened.square().sum(-1)
+        return Mesh(vertices, faces, log_weight.softmax(0).T @ seen.colour)
+
+    def for_alpha_blending(self) -> AlphaGaussians:
+        """Those Gaussians are at most opaque where these can be denser, so dense ones widen to keep their outline."""
+        seen = self.pick(self.is_seen).on_cpu_in_float64()
+        opacity = 1 - (-(2 * seen.log_density).exp()).exp()
+        widening = (surface_radius(seen.log_density) / HALF_WIDTH).clamp(min=1)
+        return AlphaGaussians(seen.mean, seen._covariance * widening[:, None, None], opacity, seen.colour)
+
+    @property
+    def _layout(self) -> tuple[int, int]:
+        """The number of parts, and of rows in each."""
+        return self.owner.shape[-1] // self.part_size, self.part_size
+
+    @property
+    def _part_owner(self) -> Int[Tensor, "*S K"]:
+        return self.owner[..., :: self.part_size]
+
+    @property
+    def _covariance(self) -> Float[Tensor, "*S N 3 3"]:
+        return self.axes.mT @ self.axes + self.thickness**2 * torch.eye(3, device=self.axes.device)
+
+    def _without_padding(self) -> "Blobs":
+        """Of a batch: without the last parts if no scene uses them, but with one part at least."""
+        if not self.owner.shape[1]:
+            empty = self.map(lambda tensor: tensor.new_zeros(len(tensor), self.part_size, *tensor.shape[2:]))
+            return replace(empty, owner=torch.full_like(empty.owner, NO_OWNER))
+        is_used = (self._part_owner != NO_OWNER).any(0).tolist()
+        parts = 1 + max((k for k, used in enumerate(is_used) if used), default=0)
+        return self if parts == len(is_used) else self.map(lambda tensor: tensor[:, : parts * self.part_size])
+
+
+def _lit(background: Background) -> RayBackground:
+    if not isinstance(background, RayBackground):
+        raise InputError(f"Blobs need the lamp of a RayBackground, which a {type(background).__name__} does not have")
+    return background
+
+
+def _by_object(rendered: RenderedParts, members: Float[Tensor, "S 1 K parts"], *, layers: bool) -> tuple[Tensor, ...]:
+    """Joins parts into objects. Gives the image, where objects are, their label, opacities, colours and depth."""
+    assert rendered.surface_depth is not None
+    amodal = 1 - (members @ (1 - rendered.alpha).log()).exp()  # (S, V, K, P)
+    # Where nothing is visible, the faintest trace of an object decides which is the likeliest.
+    owner = (members @ rendered.weight + 1e-6 * amodal).max(2).indices + 1
+    depth = (rendered.weight * rendered.surface_depth).sum(2) / (rendered.weight.sum(2) + 1e-9)
+    appearance = rendered.colour[:, :, :0]
+    if layers:
+        weight = rendered.alpha + VISIBLE_WEIGHT * rendered.weight + 1e-9  # (S, V, parts, P)
+        weighted = (members @ (weight[:, :, :, None] * rendered.colour).flatten(3)).unflatten(3, (3, -1))
+        appearance = weighted / ((members @ weight)[:, :, :, None] + 1e-12)
+    return rendered.image, rendered.transmittance[:, :, 0] < 0.5, owner, amodal, appearance, depth
