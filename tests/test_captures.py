@@ -221,8 +221,8 @@ def test_colmap_text_as_people_save_it(tmp_path):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_an_unknown_lens_is_named(binary, tmp_path):
-    with pytest.raises(InputError, match="image_undistorter"):
-        wholepart.read(write_colmap(tmp_path, binary, ("FOV", 7, (*LENS, 0.5))))
+    with pytest.raises(InputError, match="EQUIRECTANGULAR is not supported"):
+        wholepart.read(write_colmap(tmp_path, binary, ("EQUIRECTANGULAR", 17, SIZE)))
 
 
 @pytest.mark.filterwarnings("ignore::wholepart.DataWarning")

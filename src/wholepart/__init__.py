@@ -11,6 +11,7 @@ from wholepart.version import __version__
 
 if TYPE_CHECKING:
     from wholepart.cameras import Cameras
+    from wholepart.data.readers.rgbd import read_rgbd
     from wholepart.data.sources import read
     from wholepart.evaluation.frechet import frechet_distance
     from wholepart.evaluation.predict import predict
@@ -37,6 +38,7 @@ _HOMES = {
     "load_scene": "scene3d.scene",
     "predict": "evaluation.predict",
     "read": "data.sources",
+    "read_rgbd": "data.readers.rgbd",
     "score": "evaluation.report",
     "train": "training.job",
 }
@@ -60,6 +62,7 @@ __all__ = [
     "load_scene",
     "predict",
     "read",
+    "read_rgbd",
     "score",
     "train",
 ]

@@ -4,6 +4,7 @@ A pose maps camera to world, with OpenGL axes (right, up, back). Intrinsics are 
 first pixel's centre is (0.5, 0.5).
 """
 
+import copy
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Literal, Self
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from wholepart.errors import InputError
+from wholepart.poses import Convention, intrinsics_of, needs_float64, rigid, with_opengl_axes
 from wholepart.tensors import Array, Bundle, as_tensor, first_place
 
 ViewpointRule = Literal["ring", "free"]
@@ -37,11 +39,15 @@ class Cameras(Bundle):
     """The cameras of V views, or of S scenes of V views each.
 
     Args:
-        pose: (V, 4, 4) or (S, V, 4, 4).
+        pose: (V, 4, 4) or (S, V, 4, 4), camera to world; (4, 4) is one view. It is kept without any scale, and as
+            float32, unless it is given as float64 and lies so far from the origin that float32 would move it.
         intrinsics: (V, 4) or (S, V, 4); one row of 4 serves every view.
         viewpoint: (V, D) or (S, V, D), the papers' viewpoint vectors.
         size: (height, width) of the images; by default the size that the model was trained on.
         valid: (V,) or (S, V); false marks padding, whose values are ignored.
+        K: OpenCV's camera matrix, in place of `intrinsics`: (3, 3), (V, 3, 3) or (S, V, 3, 3). As in OpenCV, the
+            first pixel's centre is (0, 0).
+        convention: the axes of `pose`: "opengl" (right, up, back) or "opencv" (right, down, forward).
     """
 
     def __init__(
@@ -51,29 +57,24 @@ class Cameras(Bundle):
         viewpoint: Array | None = None,
         size: tuple[int, int] | None = None,
         valid: Array | None = None,
+        *,
+        K: Array | None = None,
+        convention: Convention = "opengl",
     ) -> None:
-        given = {"pose": pose, "intrinsics": intrinsics, "viewpoint": viewpoint}
-        fields = {name: as_tensor(name, array, torch.float32) for name, array in given.items() if array is not None}
-        if valid is not None:
-            valid = as_tensor("valid", valid, torch.bool)
-        elif "pose" in fields:
-            valid = fields["pose"].new_ones(fields["pose"].shape[:-2], dtype=torch.bool)
-        elif "viewpoint" in fields:
-            valid = fields["viewpoint"].new_ones(fields["viewpoint"].shape[:-1], dtype=torch.bool)
-        else:
-            raise InputError("Cameras need a pose or a viewpoint vector for each view")
-        if valid.ndim not in (1, 2) or not valid.numel():
-            raise InputError(
-                "Cameras need a view axis: pose is (V, 4, 4) and viewpoint (V, D), or (S, V, ...) for S scenes"
-            )
-        if size is not None and (len(size) != 2 or min(size) < 1):
-            raise InputError(f"size must be a positive (height, width), not {size}")
-        if size is not None and size[0] * size[1] > MAX_PIXELS:
-            raise InputError(f"a view of {size[1]}x{size[0]} is past the limit of {MAX_PIXELS:,} pixels")
-        fields = {name: _checked(name, tensor.to(valid.device), valid) for name, tensor in fields.items()}
-        self.pose, self.intrinsics, self.viewpoint = (fields.get(name) for name in given)
+        if K is not None:
+            if intrinsics is not None:
+                raise InputError("K and intrinsics both describe the lens; give one of them")
+            intrinsics = intrinsics_of(as_tensor("K", K, torch.float32))
+        pose = None if pose is None else _pose_tensor(pose)
+        intrinsics = None if intrinsics is None else as_tensor("intrinsics", intrinsics, torch.float32)
+        viewpoint = None if viewpoint is None else as_tensor("viewpoint", viewpoint, torch.float32)
+        valid = _validity(valid, pose, viewpoint)
+
+        self.pose = None if pose is None else _canonical(_checked("pose", pose, valid), valid, convention)
+        self.intrinsics = None if intrinsics is None else _checked("intrinsics", intrinsics, valid)
+        self.viewpoint = None if viewpoint is None else _checked("viewpoint", viewpoint, valid)
         self.valid = valid
-        self.size = None if size is None else (int(size[0]), int(size[1]))
+        self.size = None if size is None else _checked_size(size)
 
     @property
     def batch_size(self) -> int | None:
@@ -90,31 +91,75 @@ class Cameras(Bundle):
 
     def resized(self, height: int, width: int) -> "Cameras":
         """The same cameras, for images of another size."""
-        intrinsics = self.intrinsics
-        if intrinsics is not None and self.size is not None:
-            intrinsics = intrinsics * intrinsics.new_tensor([width / self.size[1], height / self.size[0]] * 2)
-        return Cameras(self.pose, intrinsics, self.viewpoint, (height, width), self.valid)
+        other = copy.copy(self)
+        other.size = _checked_size((height, width))
+        if self.intrinsics is not None and self.size is not None:
+            factors = self.intrinsics.new_tensor([width / self.size[1], height / self.size[0]] * 2)
+            other.intrinsics = self.intrinsics * factors
+        return other
+
+
+def _pose_tensor(pose: Array) -> Tensor:
+    """With a view axis, and with all the precision that it was given in."""
+    tensor = as_tensor("pose", pose)
+    if tensor.dtype != torch.float64:
+        tensor = tensor.float()
+    return tensor[None] if tensor.shape == (4, 4) else tensor
+
+
+def _canonical(pose: Tensor, valid: Tensor, convention: Convention) -> Tensor:
+    pose = rigid(with_opengl_axes(pose, convention), valid)
+    return pose if needs_float64(pose[..., :3, 3], valid) else pose.float()
+
+
+def _validity(valid: Array | None, pose: Tensor | None, viewpoint: Tensor | None) -> Tensor:
+    """`valid` as a tensor. Without it, every view that has a pose or a viewpoint vector is valid."""
+    if valid is not None:
+        mask = as_tensor("valid", valid, torch.bool)
+    elif pose is not None:
+        mask = pose.new_ones(pose.shape[:-2], dtype=torch.bool)
+    elif viewpoint is not None:
+        mask = viewpoint.new_ones(viewpoint.shape[:-1], dtype=torch.bool)
+    else:
+        raise InputError("Cameras need a pose or a viewpoint vector for each view")
+    if mask.ndim not in (1, 2) or not mask.numel():
+        raise InputError(
+            "Cameras need a view axis: pose is (V, 4, 4) and viewpoint (V, D), or (S, V, ...) for S scenes"
+        )
+    return mask
+
+
+def _checked_size(size: tuple[int, int]) -> tuple[int, int]:
+    if len(size) != 2 or min(size) < 1:
+        raise InputError(f"size must be a positive (height, width), not {size}")
+    if size[0] * size[1] > MAX_PIXELS:
+        raise InputError(f"a view of {size[1]}x{size[0]} is past the limit of {MAX_PIXELS:,} pixels")
+    return int(size[0]), int(size[1])
 
 
 def _checked(name: str, tensor: Tensor, valid: Tensor) -> Tensor:
     """One field of `Cameras`, with its shape and values checked, and harmless values in its padding."""
     tail = {"pose": (4, 4), "intrinsics": (4,), "viewpoint": tuple(tensor.shape[-1:])}[name]
     expected = (*valid.shape, *tail)
+    tensor = tensor.to(valid.device)
     if name == "intrinsics" and tensor.shape == tail:
         tensor = tensor.expand(expected)
     if tensor.shape != expected or not tensor.numel():
-        raise InputError(f"{name} has shape {tuple(tensor.shape)}; expected {expected}")
+        advice = "; pass a 3x3 matrix as K=" if name == "intrinsics" and tensor.shape[-2:] == (3, 3) else ""
+        raise InputError(f"{name} has shape {tuple(tensor.shape)}; expected {expected}{advice}")
     if not valid.all():
         filler = torch.eye(4, device=tensor.device) if name == "pose" else tensor.new_ones(tail)
         tensor = torch.where(valid.view(*valid.shape, *[1] * len(tail)), tensor, filler)
-    if not tensor.isfinite().all():
-        place = first_place(~tensor.isfinite().flatten(valid.ndim).all(-1))
+    is_finite = tensor.float().isfinite()
+    if not is_finite.all():
+        place = first_place(~is_finite.flatten(valid.ndim).all(-1))
         raise InputError(f"{name} of {place} is NaN or infinite; fix it, or mark the view false in 'valid'")
     return tensor
 
 
 def viewpoints(pose: Tensor, rule: ViewpointRule) -> Tensor:
     """Viewpoint vectors from poses: MulMON's 3 numbers for a ring, else GQN's 7."""
+    pose = pose.float()
     position = pose[..., :3, 3]
     if rule == "ring":
         azimuth = torch.atan2(position[..., 1], position[..., 0])

@@ -1,6 +1,7 @@
 """Images of a scene with their cameras: all that a model ever sees."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Self
 
 import torch
@@ -10,6 +11,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from wholepart.cameras import Cameras, view_indices
 from wholepart.errors import InputError
+from wholepart.poses import Convention
 from wholepart.tensors import Array, Bundle, as_tensor, first_place
 
 
@@ -19,9 +21,10 @@ class Views(Bundle):
     Args:
         image: (V, H, W, 3) or (S, V, H, W, 3) in sRGB, as uint8 or as floats in [0, 1]; (H, W, 3) is one view.
             It is kept as float32 in [0, 1].
-        pose, intrinsics, viewpoint, valid: as in `Cameras`.
+        pose, intrinsics, viewpoint, valid, K, convention: as in `Cameras`.
         depth: (V, H, W) or (S, V, H, W), along the camera's axis and in the poses' units. 0 or NaN is unknown, and is
             kept as 0. A single view with depth needs no pose: the camera's own frame is then the world.
+        ignore: (V, H, W) or (S, V, H, W), true at pixels that do not show the scene, such as a passing hand or padding.
     """
 
     def __init__(
@@ -32,24 +35,29 @@ class Views(Bundle):
         viewpoint: Array | None = None,
         valid: Array | None = None,
         depth: Array | None = None,
+        ignore: Array | None = None,
+        *,
+        K: Array | None = None,
+        convention: Convention = "opengl",
     ) -> None:
         image = as_tensor("image", image)
         if image.ndim not in (3, 4, 5) or image.shape[-1] != 3 or not image.numel():
             raise InputError(f"image has shape {tuple(image.shape)}; expected (V, H, W, 3) or (S, V, H, W, 3)")
-        depth = None if depth is None else as_tensor("depth", depth)
         if image.ndim == 3:
             image = image[None]
-            depth = depth[None] if depth is not None and depth.ndim == 2 else depth
         leading = image.shape[:-3]
         valid = torch.ones(leading, dtype=torch.bool) if valid is None else as_tensor("valid", valid, torch.bool)
         if valid.shape != leading:
             raise InputError(f"valid has shape {tuple(valid.shape)}; expected {tuple(leading)}")
         valid = valid.to(image.device)
-        self.image = _unit_range(image, valid)
-        self.depth = None if depth is None else _known_depth(depth, image.shape[:-1], valid)
-        if depth is not None and pose is None and intrinsics is not None and leading[-1] == 1:
+        has_lens = intrinsics is not None or K is not None
+        if depth is not None and pose is None and has_lens and leading[-1] == 1:
             pose = torch.eye(4).expand(*leading, 4, 4)
-        self.cameras = Cameras(pose, intrinsics, viewpoint, (image.shape[-3], image.shape[-2]), valid)
+
+        self.image = _unit_range(image, valid)
+        self.depth = None if depth is None else _known_depth(_registered("depth", depth, image), valid)
+        self.ignore = None if ignore is None else _registered("ignore", ignore, image).bool()
+        self.cameras = Cameras(pose, intrinsics, viewpoint, self.size, valid, K=K, convention=convention)
 
     @property
     def valid(self) -> Tensor:
@@ -70,8 +78,9 @@ class Views(Bundle):
 
     @property
     def layout(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each field in one view."""
-        return {name: tuple(tensor.shape[self.valid.ndim :]) for name, tensor in self.fields().items()}
+        """The shape in one view of each field that all the scenes of a batch must share."""
+        shared = {"image": self.image} | self.cameras.tensors()
+        return {name: tuple(tensor.shape[self.valid.ndim :]) for name, tensor in shared.items()}
 
     def select(self, views: Iterable[int]) -> Self:
         """The given views of every scene, in that order."""
@@ -84,8 +93,7 @@ class Views(Bundle):
 
     @staticmethod
     def stack(scenes: Sequence["Views"]) -> "Views":
-        """A batch of single scenes. Those with fewer views are padded."""
-        rows = [scene.fields() for scene in scenes]
+        """A batch of single scenes. Those with fewer views are padded, and those without depth have it unknown."""
         for scene in scenes:
             if scene.batch_size is not None:
                 raise InputError("only single scenes can be stacked, but one of these Views is already a batch")
@@ -93,11 +101,36 @@ class Views(Bundle):
                 raise InputError(
                     f"scenes must share an image size and fields, not {scenes[0].layout} and {scene.layout}"
                 )
-        batch = scenes[0].map(lambda tensor: tensor)  # a copy: its parts are checked already
-        for name in rows[0]:
-            padded = pad_sequence([row[name] for row in rows], batch_first=True)
-            setattr(batch if name in batch.tensors() else batch.cameras, name, padded)
+        batch = scenes[0].map(lambda tensor: tensor)  # A copy, whose parts need no second check.
+        batch.image = _padded([scene.image for scene in scenes])
+        for name in batch.cameras.tensors():
+            setattr(batch.cameras, name, _padded([getattr(scene.cameras, name) for scene in scenes]))
+        for name in ("depth", "ignore"):
+            if any(getattr(scene, name) is not None for scene in scenes):
+                setattr(batch, name, _padded([_map_or_blank(scene, name) for scene in scenes]))
         return batch
+
+
+def _padded(tensors: Sequence[Tensor]) -> Tensor:
+    """Stacked in the widest of their types, so that one scene far from the origin keeps its poses exact."""
+    widest = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
+    return pad_sequence([tensor.to(widest) for tensor in tensors], batch_first=True)
+
+
+def _map_or_blank(scene: Views, name: str) -> Tensor:
+    values = getattr(scene, name)
+    return scene.valid.new_zeros(scene.image.shape[:-1]) if values is None else values
+
+
+def _registered(name: str, array: Array, image: Tensor) -> Tensor:
+    """A value for each pixel of `image`. That of a single view may lack the view axis."""
+    values = as_tensor(name, array).to(image.device)
+    expected = tuple(image.shape[:-1])
+    if (1, *values.shape) == expected and values.ndim == 2:
+        return values[None]
+    if values.shape != expected:
+        raise InputError(f"{name} has shape {tuple(values.shape)}; expected {expected}, registered to the image")
+    return values
 
 
 def _unit_range(image: Tensor, valid: Tensor) -> Tensor:
@@ -113,11 +146,9 @@ def _unit_range(image: Tensor, valid: Tensor) -> Tensor:
     return image.float()
 
 
-def _known_depth(depth: Tensor, shape: tuple[int, ...], valid: Tensor) -> Tensor:
+def _known_depth(depth: Tensor, valid: Tensor) -> Tensor:
     """Sensors also write infinity where nothing came back."""
-    if depth.shape != shape:
-        raise InputError(f"depth has shape {tuple(depth.shape)}; expected {tuple(shape)}, registered to the image")
-    depth = depth.to(valid.device, torch.float32).nan_to_num(0, 0, 0) * valid[..., None, None]
+    depth = depth.float().nan_to_num(0, 0, 0) * valid[..., None, None]
     if (is_negative := (depth < 0).flatten(-2).float().mean(-1) > 0.5).any():
         raise InputError(f"depth of {first_place(is_negative)} is negative; it is the distance in front of the camera")
     return depth.clamp(min=0)

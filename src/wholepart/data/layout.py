@@ -1,15 +1,17 @@
 """The fields of a scene file: their types and shapes, and the check of a set of arrays against them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from wholepart.data.window import Window
 from wholepart.errors import InputError
 
 FORMAT = 1
+BYTES = np.dtype(np.uint8)
 MAX_VIEW_VALUES = 1 << 29  # in one field of one view: a picture of 178 megapixels
 MAX_SCENE_VALUES = 1 << 30  # of one field of one scene, in memory at once: 170 views of 1920x1080
 MAX_SCENES, MAX_VIEWS = 20_000_000, 100_000
@@ -22,6 +24,7 @@ LAYOUT: dict[str, tuple[type, str]] = {
     "intrinsics": (np.float32, "SV4"),
     "viewpoint": (np.float32, "SVD"),
     "valid": (np.bool_, "SV"),
+    "ignore": (np.bool_, "SVHW"),
     "label": (np.uint8, "SVHW"),
     "amodal": (np.uint8, "SVKHW"),
     "appearance": (np.uint8, "SVKHW3"),
@@ -38,6 +41,7 @@ LAYOUT: dict[str, tuple[type, str]] = {
 }
 INTENSITIES = ("image", "amodal", "appearance", "background")  # 255 stands for 1
 CAMERA_FIELDS = ("pose", "intrinsics", "viewpoint", "valid")
+WORLD_FIELDS = ("pose", "position")  # float64 where they lie too far from the origin for float32
 
 
 class Field(Protocol):
@@ -54,11 +58,11 @@ class Field(Protocol):
 
 @dataclass
 class Computed:
-    """A field of bytes whose scenes are made when they are read."""
+    """A field whose scenes are made when they are read."""
 
     shape: tuple[int, ...]
     make: Callable[[int], np.ndarray]
-    dtype = np.dtype(np.uint8)
+    dtype: np.dtype = BYTES
 
     def __getitem__(self, where: int | tuple[int, int]) -> np.ndarray:
         if isinstance(where, tuple):
@@ -72,7 +76,9 @@ class PerView:
 
     shape: tuple[int, ...]
     make: Callable[[int, int], np.ndarray]
-    dtype: np.dtype = Computed.dtype
+    dtype: np.dtype = BYTES
+    make_in_window: Callable[[Window, int, int], np.ndarray] | None = None
+    """Makes a cropped and scaled view directly, where that is quicker or more exact than resizing the whole."""
 
     def __getitem__(self, where: int | tuple[int, int]) -> np.ndarray:
         if isinstance(where, tuple):
@@ -98,59 +104,44 @@ def check_layout(fields: Mapping[str, Field], origin: str) -> None:
     for name, (kind, axes) in LAYOUT.items():
         if name not in fields:
             continue
-        shape, dtype = fields[name].shape or (), fields[name].dtype
+        shape = fields[name].shape or ()
         expected = [int(axis) if axis.isdigit() else sizes.get(axis, axis) for axis in axes]
         if len(shape) != len(axes) or any(isinstance(a, int) and a != b for a, b in zip(expected, shape, strict=True)):
             raise InputError(f"{origin}: '{name}' has shape {shape}; expected ({', '.join(map(str, expected))})")
+        if not _can_hold(name, fields[name].dtype):
+            values = ", 0 to 255" if name in INTENSITIES else ""
+            raise InputError(f"{origin}: '{name}' has type {fields[name].dtype}; expected {np.dtype(kind)}{values}")
         sizes.update(zip(axes, shape, strict=True))
-        if not _can_hold(name, dtype):
-            raise InputError(
-                f"{origin}: '{name}' has type {dtype}; expected {np.dtype(kind)}" + ", 0 to 255" * (name in INTENSITIES)
-            )
-        for axis, (most, what) in MAX_AXES.items():
-            if sizes.get(axis, 0) > most:
-                raise InputError(f"{origin}: '{name}' has shape {shape}, past the limit of {most} {what}")
-        if shape[0] > MAX_SCENES or sizes["V"] > MAX_VIEWS or math.prod(shape[1 + has_views(name) :]) > MAX_VIEW_VALUES:
-            raise InputError(
-                f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "
-                f"{MAX_VIEWS:,} views of {MAX_VIEW_VALUES:,} values; shrink the images or split the file"
-            )
+        _check_limits(name, shape, sizes, origin)
     if not math.prod(fields["image"].shape):
         raise InputError(f"{origin} is empty: 'image' has shape {fields['image'].shape}")
 
 
-def check_cameras(block: Mapping[str, np.ndarray], origin: str, first: int, origins: Sequence[str] = ()) -> None:
-    """Finds a bad camera among the scenes from `first` on, and names its place, before a job can meet it."""
-    faults = {
-        (name, "is NaN or infinite"): ~np.isfinite(array).all(tuple(range(2, array.ndim)))
-        for name, array in block.items()
-    }
-    with np.errstate(all="ignore"):
-        if "pose" in block:
-            axes = block["pose"][..., :3, :3] / np.linalg.norm(block["pose"][..., :3, :3], axis=-2, keepdims=True)
-            faults["pose", "holds no rotation"] = ~(abs(axes.mT @ axes - np.eye(3)).max((2, 3)) <= 0.02)
-            faults["pose", "is mirrored: one of its axes is negated"] = np.linalg.det(axes) < 0
-            faults["pose", "is transposed: its last row is not 0, 0, 0, 1"] = (
-                abs(block["pose"][..., 3, :3]).max(2) > 1e-3
-            )
-        if "intrinsics" in block:
-            faults["intrinsics", "has a focal length that is not positive"] = block["intrinsics"][..., :2].min(2) <= 0
-    for (name, fault), where in faults.items():
-        for scene, view in np.argwhere(where & block.get("valid", np.ones(1)).astype(bool))[:1].tolist():
-            source = origins[first + scene] if origins else origin
-            raise InputError(
-                f"{source}: {name} of scene {first + scene}, view {view} {fault}; fix it, or drop the view"
-            )
-
-
-def conform(name: str, array: np.ndarray, origin: str) -> np.ndarray:
+def conform(name: str, array: np.ndarray, origin: str, *, keep_float64: bool = False) -> np.ndarray:
     """Values of a field that passed `check_layout`, in the field's own type."""
     if name in INTENSITIES and array.dtype == np.bool_:
         return array * np.uint8(255)
-    kind = LAYOUT[name][0]
+    kind = stored_type(name, array.dtype) if keep_float64 else LAYOUT[name][0]
     if kind is np.uint8 and array.dtype != kind and array.size and not 0 <= array.min() <= array.max() <= 255:
         raise InputError(f"{origin}: '{name}' has values outside 0 to 255")
     return array.astype(kind, copy=False)
+
+
+def stored_type(name: str, given: np.dtype) -> type:
+    """The type in which a field is written: its own, unless it holds places in the world with more precision."""
+    return np.float64 if name in WORLD_FIELDS and given.itemsize >= 8 else LAYOUT[name][0]
+
+
+def _check_limits(name: str, shape: tuple[int, ...], sizes: Mapping[str, int], origin: str) -> None:
+    for axis, (most, what) in MAX_AXES.items():
+        if sizes.get(axis, 0) > most:
+            raise InputError(f"{origin}: '{name}' has shape {shape}, past the limit of {most} {what}")
+    view_values = math.prod(shape[2:] if has_views(name) else shape[1:])
+    if sizes["S"] > MAX_SCENES or sizes["V"] > MAX_VIEWS or view_values > MAX_VIEW_VALUES:
+        raise InputError(
+            f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "
+            f"{MAX_VIEWS:,} views of {MAX_VIEW_VALUES:,} values; shrink the images or split the file"
+        )
 
 
 def _can_hold(name: str, dtype: np.dtype) -> bool:

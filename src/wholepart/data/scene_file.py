@@ -2,45 +2,132 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from wholepart.data.layout import FORMAT, LAYOUT, Field, has_views
+from wholepart.data.hdf5 import by_scene, check_written, open_arrays, reading_hdf5
+from wholepart.data.layout import FORMAT, LAYOUT, Field, check_layout, has_views, stored_type
+from wholepart.data.provenance import Provenance, distinct_file_names
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import InputError
+from wholepart.errors import DataWarning, InputError
 from wholepart.files import replacing
 
-COMPRESSED = ("label", "owner", "amodal", "appearance", "background")  # images stay raw, to be read at full speed
-MAX_PACKING, SMALL_BYTES = 10_000, 1 << 28  # gzip packs a blank array about 1,000 times; a small one may be unwritten
+# Images stay raw, to be read at full speed.
+COMPRESSED = ("label", "owner", "amodal", "appearance", "background", "ignore")
+SCENE_NAME, VIEW_NAME, METRES_PER_UNIT = "scene_name", "view_name", "metres_per_unit"
+NAME_ROWS = 4096  # Names are written for this many scenes at a time.
 
 
 def read_scene_file(path: Path) -> SceneSet:
-    return SceneSet(str(path), partial(_open_fields, path.resolve()), "a scene file")
+    with reading_hdf5(path), h5py.File(path, "r") as file:
+        version = np.asarray(file.attrs.get("format", FORMAT)).ravel().tolist()
+        unit = np.asarray(file.attrs.get(METRES_PER_UNIT, ())).ravel().tolist()
+    if version != [FORMAT]:
+        raise InputError(
+            f"{path} has format {', '.join(map(repr, version))}, but this wholepart reads format {FORMAT}; "
+            "if a newer wholepart wrote it, upgrade"
+        )
+    if unit and not (len(unit) == 1 and isinstance(unit[0], int | float) and 0 < unit[0] < math.inf):
+        raise InputError(f"{path}: the attribute {METRES_PER_UNIT} must be one positive number, not {unit}")
+    _check_complete(path)
+    provenance = StoredProvenance([path], float(unit[0]) if unit else None)
+    return SceneSet(str(path), partial(_open_fields, path.resolve()), "a scene file", provenance)
 
 
-def write_scene_file(path: Path, batches: Iterable[Mapping[str, np.ndarray]], scenes: int, views: int) -> None:
-    """A batch is the next scenes, or the next views of one. The file appears only when it is complete."""
+class StoredProvenance(Provenance):
+    """The names in a scene file, read when they are asked for."""
+
+    def scene_name(self, row: int) -> str | None:
+        return (self._scene_names[row] or None) if self._scene_names else None
+
+    def view_names(self, row: int) -> list[str] | None:
+        return self._names(VIEW_NAME, 2, row)
+
+    @cached_property
+    def _scene_names(self) -> list[str]:
+        return self._names(SCENE_NAME, 1, slice(None)) or []
+
+    def _names(self, key: str, axes: int, where: int | slice) -> list[str] | None:
+        """None unless the array holds a text for each scene or view: a user's file may use its name for anything."""
+        with reading_hdf5(self.files[0]), h5py.File(self.files[0], "r") as file:
+            names = file.get(key)
+            if not isinstance(names, h5py.Dataset) or not h5py.check_string_dtype(names.dtype):
+                return None
+            if names.shape != file["image"].shape[:axes] or names.external or names.is_virtual:
+                return None
+            return distinct_file_names(names.asstr("utf-8", "replace")[where].tolist())
+
+
+def write_set(path: Path, scenes: SceneSet) -> None:
+    batches = (scenes.arrays(rows, None, views) for rows in scenes.batches() for views in scenes.view_batches())
+    write_scene_file(path, batches, len(scenes), scenes.num_views, named_after=scenes)
+
+
+def write_scene_file(
+    path: Path,
+    batches: Iterable[Mapping[str, np.ndarray]],
+    scenes: int,
+    views: int,
+    *,
+    named_after: SceneSet | None = None,
+) -> None:
+    """A batch is the next scenes, or the next views of one. The file appears only when it is complete.
+
+    It takes the names of its scenes and views, and its unit of length, from the set `named_after`.
+    """
     with replacing(path) as target, _created(target) as file:
-        file.attrs["format"], scene, view = FORMAT, 0, 0
+        file.attrs["format"] = FORMAT
         fields: dict[str, h5py.Dataset] = {}
+        scene = view = 0
         for batch in batches:
             count, span = batch["image"].shape[:2]
             for name, array in batch.items():
-                where = (slice(scene, scene + count), slice(view, view + span))[: 1 + has_views(name)]
+                leading = (scenes, views) if has_views(name) else (scenes,)
                 if name not in fields:
-                    shape = (scenes, views)[: len(where)] + array.shape[len(where) :]
-                    packing = {"chunks": (1, *array.shape[1:]), "compression": "gzip", "compression_opts": 1}
-                    fields[name] = file.create_dataset(
-                        name, shape, LAYOUT[name][0], **(packing if name in COMPRESSED and array.size else {})
-                    )
-                fields[name][where] = array
+                    fields[name] = _new_field(file, name, leading, array)
+                elif stored_type(name, array.dtype) is np.float64 and fields[name].dtype != np.float64:
+                    fields[name] = _widened(file, name)
+                where = (slice(scene, scene + count), slice(view, view + span))
+                fields[name][where[: len(leading)]] = array
             view = (view + span) % views
-            scene += 0 if view else count
+            if view == 0:
+                scene += count
+        if named_after is not None:
+            _write_provenance(file, named_after)
+
+
+def _new_field(file: h5py.File, name: str, leading: tuple[int, ...], first: np.ndarray) -> h5py.Dataset:
+    shape = leading + first.shape[len(leading) :]
+    kind = stored_type(name, first.dtype)
+    if name not in COMPRESSED or not first.size:
+        return file.create_dataset(name, shape, kind)
+    return file.create_dataset(name, shape, kind, chunks=(1, *first.shape[1:]), compression="gzip", compression_opts=1)
+
+
+def _widened(file: h5py.File, name: str) -> h5py.Dataset:
+    """The field again as float64, for a scene far from the origin that comes after others near it."""
+    so_far = file[name][()]
+    del file[name]
+    return file.create_dataset(name, data=so_far, dtype=np.float64)
+
+
+def _write_provenance(file: h5py.File, scenes: SceneSet) -> None:
+    if scenes.metres_per_unit is not None:
+        file.attrs[METRES_PER_UNIT] = scenes.metres_per_unit
+    if scenes.scene_name(0) is not None:
+        names = [scenes.scene_name(scene) or "" for scene in range(len(scenes))]
+        file.create_dataset(SCENE_NAME, data=names, dtype=h5py.string_dtype())
+    if scenes.view_names(0) is not None:
+        array = file.create_dataset(VIEW_NAME, (len(scenes), scenes.num_views), h5py.string_dtype())
+        for first in range(0, len(scenes), NAME_ROWS):
+            rows = range(len(scenes))[first : first + NAME_ROWS]
+            array[rows.start : rows.stop] = np.array([scenes.view_names(scene) for scene in rows], object)
 
 
 @contextmanager
@@ -62,42 +149,37 @@ def _created(path: Path) -> Iterator[h5py.File]:
         raise OSError(f"cannot finish {path}; the disk may be full ({error})") from error
 
 
-def write_set(path: Path, scenes: SceneSet) -> None:
-    batches = (scenes.arrays(rows, None, views) for rows in scenes.batches() for views in scenes.view_batches())
-    write_scene_file(path, batches, len(scenes), scenes.num_views)
-
-
-def open_hdf5(path: Path, names: Iterable[str]) -> tuple[dict[str, h5py.Dataset], list[object]]:
-    """Those of the named arrays that a file has, and its ``format``."""
-    try:
-        file = h5py.File(path, "r")
-        version = np.asarray(file.attrs.get("format", FORMAT)).ravel().tolist()
-        arrays = {name: file[name] for name in names if name in file}
-        faults = {name: _fault(name, array) for name, array in arrays.items()}
-    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
-        raise InputError(f"cannot read {path}: it is truncated, damaged or not HDF5 ({error})") from error
-    for name in filter(faults.get, faults):
-        raise InputError(f"{path}: '{name}' {faults[name]}")
-    return arrays, version
-
-
-def _fault(name: str, array: object) -> str | None:
-    """HDF5 reads what was never written, and the missing sources of a virtual array, as zeros."""
-    if not isinstance(array, h5py.Dataset):
-        return "is a group; expected an array"
-    if array.external or array.is_virtual:
-        return "keeps its values in other files; copy them into this one"
-    claimed, held = math.prod(array.shape or ()) * array.dtype.itemsize, array.id.get_storage_size()
-    if claimed > max(MAX_PACKING * held, 0 if "image" in name else SMALL_BYTES):
-        return f"claims the shape {array.shape}, but the file holds only {held:,} bytes of it; write it again in full"
-    return None
-
-
 def _open_fields(path: Path) -> dict[str, Field]:
-    fields, version = open_hdf5(path, LAYOUT)
-    if version != [FORMAT]:
-        raise InputError(
-            f"{path} has format {', '.join(map(repr, version))}, but this wholepart reads format {FORMAT}; "
-            "if a newer wholepart wrote it, upgrade"
-        )
-    return dict(fields)
+    return {name: by_scene(array) for name, array in open_arrays(path, LAYOUT).items()}
+
+
+def _check_complete(path: Path) -> None:
+    """Padding may be left unwritten, and so may the objects of a scene that has none. Nothing else may."""
+    arrays = open_arrays(path, LAYOUT)
+    check_layout(arrays, str(path))
+    for name in ("valid", "count"):
+        if name in arrays:
+            check_written(path, arrays[name])
+    with reading_hdf5(path):
+        shape = arrays["image"].shape[:2]
+        valid = arrays["valid"][()].astype(bool) if "valid" in arrays else np.broadcast_to(True, shape)
+        has_objects = arrays["count"][()] > 0 if "count" in arrays else np.broadcast_to(True, shape[:1])
+        for name, array in arrays.items():
+            needed = valid & has_objects[:, None] if "K" in LAYOUT[name][1] else valid
+            check_written(path, array, needed if has_views(name) else np.asarray(needed.any(1)))
+        for name in ("image", "label"):
+            if name in arrays and _ends_blank(arrays[name], valid):
+                message = f"'{name}' is all zeros in the last scenes of {path}: it may have been written only in part"
+                warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def _ends_blank(array: h5py.Dataset, valid: np.ndarray) -> bool:
+    """An array without chunks keeps no record of what was written. All that shows is zeros after other values."""
+    rows = np.flatnonzero(valid.any(1))
+    if array.chunks is not None or len(rows) < 2:
+        return False
+
+    def is_blank(row: int) -> bool:
+        return not any(array[row, view].any() for view in np.flatnonzero(valid[row]))
+
+    return all(map(is_blank, rows[1:][-2:])) and not is_blank(rows[0])

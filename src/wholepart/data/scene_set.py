@@ -4,29 +4,26 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
-from wholepart.cameras import Cameras
-from wholepart.data.layout import (
-    CAMERA_FIELDS,
-    MAX_SCENE_VALUES,
-    Field,
-    PerView,
-    check_cameras,
-    check_layout,
-    conform,
-    has_views,
-)
+from wholepart.cameras import Cameras, view_indices
+from wholepart.data.camera_survey import survey_cameras, without_scale
+from wholepart.data.layout import CAMERA_FIELDS, MAX_SCENE_VALUES, Field, PerView, check_layout, conform, has_views
+from wholepart.data.provenance import Provenance
 from wholepart.data.resizing import resized_fields
+from wholepart.data.window import Window, is_same_aspect
 from wholepart.errors import InputError
 from wholepart.images import fit_inside
+from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
 BATCH_PIXELS = 1 << 19
-WHOLE_VALUES = 1 << 20  # a smaller field of a scene is read whole, even for one of its views
+WHOLE_VALUES = 1 << 20  # A smaller field of a scene is read whole, even for one of its views.
 
 
 class SceneSet(Dataset[Views]):
@@ -37,17 +34,18 @@ class SceneSet(Dataset[Views]):
         name: str,
         open_fields: Callable[[], Mapping[str, Field]],
         kind: str = "a named set",
-        origins: Sequence[str] = (),
+        provenance: Provenance | None = None,
     ) -> None:
-        """`kind` says what the source was taken for, and `origins` where each scene came from."""
-        self.name, self.kind, self._open_fields = name, kind, open_fields
+        """`kind` says what the source was taken for. `open_fields` must survive pickling; its result need not."""
+        self.name = name
+        self.kind = kind
+        self._open_fields = open_fields
+        self._provenance = provenance or Provenance()
         check_layout(self.fields, name)
         self._rows: Sequence[int] = range(self.fields["image"].shape[0])
-        step, names = max(1, (1 << 16) // self.num_views), [name for name in CAMERA_FIELDS if name in self.fields]
-        for start in range(0, len(self), step):
-            check_cameras(
-                {name: self._read(name, slice(start, start + step)) for name in names}, self.name, start, origins
-            )
+        self._source_size = self.size
+        self._window = Window.whole(self.size)  # The part of the source's views that this set shows.
+        self._survey = survey_cameras(self.fields, self._read, lambda row: self._provenance.origin(row) or name)
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
@@ -61,6 +59,11 @@ class SceneSet(Dataset[Views]):
     def size(self) -> tuple[int, int]:
         """(height, width)."""
         return self.fields["image"].shape[2], self.fields["image"].shape[3]
+
+    @property
+    def metres_per_unit(self) -> float | None:
+        """The length of one unit of the poses and depths, where the source states it."""
+        return self._provenance.metres_per_unit
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -79,10 +82,39 @@ class SceneSet(Dataset[Views]):
         """Open files stay behind, so that a DataLoader's workers can be sent a set."""
         return {name: value for name, value in vars(self).items() if name != "fields"}
 
+    def scene_name(self, scene: int) -> str | None:
+        """What the source calls a scene. It can name a file, and no other scene of the source has it."""
+        return self._provenance.scene_name(self._rows[scene])
+
+    def view_names(self, scene: int) -> list[str] | None:
+        """Each view's name, as a rule its photo's without the suffix. They all differ; padding has the name ''."""
+        names = self._provenance.view_names(self._rows[scene])
+        return None if names is None else names + [""] * (self.num_views - len(names))
+
+    def source_paths(self) -> list[Path]:
+        """Every file that the source is read from, with the scenes that `subset` left out. A named set has none."""
+        return self._provenance.paths()
+
+    def to_photo(self, scene: int, view: int, label: Array) -> np.ndarray:
+        """A map (H, W) of a view, such as its labels, on the pixels of the view's photo as its file stores them.
+
+        This undoes resizing, padding, undistortion and EXIF rotation. Values are never mixed, and what the view does
+        not show is 0. The map may be a scaled copy of the view.
+        """
+        view_indices([view], self.num_views)
+        if view not in self.valid_views(scene):
+            raise InputError(f"view {view} of scene {scene} is padding, so it has no photo")
+        values = as_tensor("label", label).detach().cpu().numpy()
+        if values.ndim != 2 or not values.size or not is_same_aspect(values.shape, self.size):
+            raise InputError(f"label has shape {values.shape}; expected {self.size}, as the view has")
+        window = Window(self._window.box, (values.shape[0], values.shape[1]))
+        return self._provenance.to_photo(self._rows[scene], view, values, window, self._source_size)
+
     def subset(self, scenes: Iterable[int]) -> "SceneSet":
         """Some of the scenes, such as a validation part."""
         part = copy.copy(self)
-        part.fields, part._rows = self.fields, [self._rows[i] for i in scenes]
+        part.fields = self.fields
+        part._rows = [self._rows[i] for i in scenes]
         return part
 
     def resized(self, height: int, width: int) -> "SceneSet":
@@ -91,8 +123,10 @@ class SceneSet(Dataset[Views]):
             return self
         if min(height, width) < 1:
             raise InputError(f"a size must be positive, not {width}x{height}")
+        window = Window.middle(self.size, (height, width))
         other = copy.copy(self)
-        other._open_fields = partial(_resized, self, (height, width))
+        other._window = self._window.then(window)
+        other._open_fields = partial(_resized, self, window)
         other.fields = other._open_fields()
         check_layout(other.fields, self.name)
         return other
@@ -103,13 +137,19 @@ class SceneSet(Dataset[Views]):
 
     def views(self, scenes: Sequence[int], views: Sequence[int] | None = None, *, depth: bool = True) -> Views:
         """A batch of some views of some scenes, with any `depth` that they have. No other pictures are decoded."""
-        names = ["image", *CAMERA_FIELDS, "depth"] if depth else ["image", *CAMERA_FIELDS]
-        return Views(**self.arrays(scenes, names, views))
+        names = ["image", *CAMERA_FIELDS, "ignore", "depth"] if depth else ["image", *CAMERA_FIELDS, "ignore"]
+        arrays = self.arrays(scenes, names, views)
+        batch = Views(**arrays, convention="opengl")
+        self._keep_precision(batch.cameras, arrays)
+        return batch
 
     def cameras(self, scenes: Sequence[int], views: Sequence[int] | None = None) -> Cameras:
         """The same, without the images."""
-        valid = np.ones((len(scenes), self.num_views if views is None else len(views)), bool)
-        return Cameras(size=self.size, **{"valid": valid} | self.arrays(scenes, CAMERA_FIELDS, views))
+        arrays = self.arrays(scenes, CAMERA_FIELDS, views)
+        arrays.setdefault("valid", np.ones((len(scenes), self.num_views if views is None else len(views)), bool))
+        cameras = Cameras(size=self.size, **arrays, convention="opengl")
+        self._keep_precision(cameras, arrays)
+        return cameras
 
     def valid_views(self, scene: int) -> np.ndarray:
         if "valid" not in self.fields:
@@ -122,11 +162,12 @@ class SceneSet(Dataset[Views]):
         """The stored arrays of some scenes, labels included. Of `names`, those that the set has."""
         if not scenes:
             raise InputError(f"no scene of {self.name} was chosen")
-        wanted = [name for name in (self.fields if names is None else names) if name in self.fields]
-        return {
-            name: conform(name, np.stack([self._read_views(name, self._rows[i], views) for i in scenes]), self.name)
-            for name in wanted
-        }
+        arrays = {}
+        for name in self.fields if names is None else names:
+            if name in self.fields:
+                stored = np.stack([self._read_views(name, self._rows[i], views) for i in scenes])
+                arrays[name] = conform(name, stored, self.name, keep_float64=self._survey.is_far)
+        return arrays
 
     def batches(self) -> list[range]:
         """The scenes in order, in groups small enough to hold in memory."""
@@ -135,6 +176,12 @@ class SceneSet(Dataset[Views]):
     def view_batches(self) -> list[range]:
         """The same for the views of such a group. There are several only if it is one large scene."""
         return _runs(self.num_views, BATCH_PIXELS // math.prod(self.size))
+
+    def _keep_precision(self, cameras: Cameras, arrays: Mapping[str, np.ndarray]) -> None:
+        """`Cameras` judges by the views that it is given whether float32 will do. The set has seen them all."""
+        if self._survey.is_far and cameras.pose is not None:
+            exact = torch.from_numpy(arrays["pose"])
+            cameras.pose = torch.where(cameras.valid[..., None, None], exact, cameras.pose)
 
     def _read_views(self, name: str, row: int, views: Sequence[int] | None) -> np.ndarray:
         field = self.fields[name]
@@ -145,6 +192,10 @@ class SceneSet(Dataset[Views]):
                 f"{self.name}: '{name}' has shape {field.shape}, too large to hold a scene in memory; "
                 "shrink it with --size, or with resized() in Python"
             )
+        if name == "pose" and self._survey.has_scaled_poses:
+            valid = self._read("valid", row) if "valid" in self.fields else np.ones(self.num_views, bool)
+            pose = without_scale(self._read(name, row), valid)
+            return pose if views is None else pose[np.asarray(views)]
         if views is None:
             return self._read(name, row)
         if isinstance(field, PerView) or math.prod(field.shape[1:]) > WHOLE_VALUES:
@@ -158,11 +209,11 @@ class SceneSet(Dataset[Views]):
             raise InputError(f"{self.name} is damaged: cannot read '{name}' ({error}); get a fresh copy") from error
 
 
-def _resized(source: SceneSet, size: tuple[int, int]) -> dict[str, Field]:
+def _resized(source: SceneSet, window: Window) -> dict[str, Field]:
     def read(name: str, scene: int, view: int) -> np.ndarray:
         return conform(name, source._read_views(name, scene, [view])[0], source.name)
 
-    return resized_fields(source.fields, read, size)
+    return resized_fields(source.fields, read, window)
 
 
 def _runs(count: int, step: int) -> list[range]:

@@ -1,47 +1,69 @@
 """Finds the scenes that a path or a name stands for."""
 
-from collections.abc import Collection
+import warnings
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from wholepart.data import bundled
 from wholepart.data.generators import recipe, simulated, sprites
-from wholepart.data.readers.detect import read_file, read_folder
+from wholepart.data.readers.detect import NoDataError, read_file, read_folder
+from wholepart.data.readers.folder import Folder, expanded
+from wholepart.data.readers.splits import Split
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import InputError
+from wholepart.errors import DataWarning, InputError
 
 Source = str | PathLike[str] | SceneSet
-SPLIT_KINDS = ("TFRecords", "ObSuRF")  # their readers keep the name of the whole
+
+# Each family of named sets: its names, its splits, and what reads one by name and split.
+NAMED_SETS: list[tuple[Collection[str], Collection[str], Callable[[str, str], SceneSet]]] = [
+    (bundled.NAMES, bundled.SPLITS, bundled.read_bundled),
+    (sprites.NAMES, sprites.SPLITS, sprites.read_sprites),
+    (simulated.NAMES, recipe.SPLITS, simulated.read_simulated),
+]
 NAMED = ", ".join([*bundled.NAMES, *simulated.NAMES, *sprites.TEN])
 
 
 def read(data: Source, *, split: str = "test") -> SceneSet:
     """A named set (``clevr-mv:train``), or any file or folder that a reader knows, as a Dataset of `Views`.
 
-    `split` serves data that has splits and does not name one.
-    A file wins over a set of the same name, and that over a folder; but a folder named ``jaco``, as GQN's is, wins.
+    `split` serves data that has splits and does not name one. The user's own data wins over a set of the same name.
     """
     if isinstance(data, SceneSet):
         return data
     if not isinstance(data, str | PathLike):
         raise InputError(f"expected a path, a set's name or what read() returns, not {type(data).__name__}")
-    path = Path(data).expanduser()
-    if path.is_file():
-        return read_file(path, split)
-    if found := named(str(data), bundled.NAMES, bundled.SPLITS, split):
-        return bundled.read_bundled(*found)
-    if found := named(str(data), sprites.NAMES, sprites.SPLITS, split):
-        return sprites.read_sprites(*found)
-    if path.is_dir():
-        return read_folder(path, split)
-    if (found := named(str(data), simulated.NAMES, recipe.SPLITS, split)) and not Path(found[0]).is_dir():
-        return simulated.read_simulated(*found)
-    stem, _, split = str(path).rpartition(":")
-    if not stem or not Path(stem).exists():
-        raise InputError(f"{data} was not found: there is no such file, and the named sets are {NAMED}")
-    scenes = read(stem, split=split.lower())
-    if not scenes.kind.startswith(SPLIT_KINDS) and Path(scenes.name) == Path(stem):
-        raise InputError(f"{stem} has no splits, so it has no {split!r}; name it without one")
+    path, chosen = _path_and_split(expanded(data), split)
+    text = str(data)
+    is_a_sets_name = any(text.lower().partition(":")[0] in names for names, _, _ in NAMED_SETS)
+    if not is_a_sets_name:
+        if path is None:
+            raise InputError(f"{data} was not found: there is no such file, and the named sets are {NAMED}")
+        return _read_path(path, chosen)
+
+    if path is not None and not (path.is_dir() and Folder(path).is_result):
+        with suppress(NoDataError):
+            scenes = _read_path(path, chosen)
+            message = f"{path.absolute()} is read, and not the named set {path}; to read that, rename yours"
+            warnings.warn(message, DataWarning, stacklevel=2)
+            return scenes
+    return next(reader(*found) for names, splits, reader in NAMED_SETS if (found := named(text, names, splits, split)))
+
+
+def _path_and_split(given: Path, preferred: str) -> tuple[Path | None, Split]:
+    """The file or folder in ``PATH`` or ``PATH:SPLIT``, if there is one."""
+    if given.exists():
+        return given, Split(preferred.lower())
+    stem, _, split = str(given).rpartition(":")
+    return Path(stem) if stem and Path(stem).exists() else None, Split(split.lower(), is_named=True)
+
+
+def _read_path(path: Path, split: Split) -> SceneSet:
+    scenes = read_folder(path, split) if path.is_dir() else read_file(path, split)
+    # A reader that has chosen a split names the set after it, or after its file or folder.
+    if split.is_named and Path(scenes.name) in (path, path.parent):
+        raise InputError(f"{path} has no splits, so it has no {split.name!r}; name it without one")
     return scenes
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras, view_indices
-from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT, MAX_SCENES, has_views
+from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT, MAX_SCENES, has_views, stored_type
 from wholepart.data.scene_file import write_scene_file
 from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
@@ -132,10 +132,11 @@ def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT
     tensors = {name: getattr(scene, name, None) for name in names} | vars(scene.render(cameras))
     tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
     arrays: dict[str, np.ndarray] = {}
-    for name, (kind, _) in LAYOUT.items():
+    for name in LAYOUT:
         if name in names and isinstance(tensor := tensors.get(name), Tensor):
             tensor = (255 * tensor).round().byte() if name in INTENSITIES else tensor
-            arrays[name] = tensor.cpu().numpy().astype(kind, copy=False)
+            array = tensor.cpu().numpy()
+            arrays[name] = array.astype(stored_type(name, array.dtype), copy=False)
     if arrays.keys() >= {"appearance", "amodal"}:
         arrays["appearance"] *= arrays["amodal"][..., None] > 0  # a colour means nothing where there is no object
     return arrays

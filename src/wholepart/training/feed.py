@@ -81,7 +81,8 @@ class Feed:
                 for row, some in zip(rows, chosen, strict=True)
             ]
             valid = np.arange(longest) < np.array([[len(some)] for some in chosen])
-            return Views(valid=valid, **{name: np.concatenate([arrays[name] for arrays in read]) for name in read[0]})
+            joined = {name: np.concatenate([arrays[name] for arrays in read]) for name in read[0]}
+            return Views(valid=valid, convention="opengl", **joined)
         scenes = [self._scene(row) for row in rows]
         return Views.stack(
             [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]

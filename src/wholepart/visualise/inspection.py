@@ -43,10 +43,10 @@ def convention_fault(scenes: SceneSet) -> str | None:
         return f"the cameras share no point of view, but would with their poses inverted. {OPENCV}"
     if ahead < -0.5:
         return f"the cameras face away from each other, so their convention is probably swapped. {OPENCV}"
-    if (
-        np.ptp(pose[:, :3, 3], axis=0).max() < 1e-3 * np.abs(pose[:, :3, 3]).max()
-        and np.ptp(pose[:, :3, 2], axis=0).max() > 0.3
-    ):
+    # An orbit's world-to-camera matrices all hold (0, 0, distance). Cameras far from the origin only seem as close.
+    eye = pose[:, :3, 3]
+    is_one_place = np.ptp(eye, axis=0).max() < 1e-3 * np.abs(eye[:, 2]).max() and not (ahead > 0.5 and miss < 0.25)
+    if is_one_place and np.ptp(pose[:, :3, 2], axis=0).max() > 0.3:
         return f"the cameras all stand in one place, as world-to-camera matrices of an orbit do. {OPENCV}"
     return None
 
@@ -90,7 +90,7 @@ def _meeting(pose: np.ndarray) -> tuple[float, float]:
     ):  # nearly parallel axes meet nowhere: only a close meeting is better
         return 0.0, 0.3
     towards = np.linalg.solve(across.mean(0), (across @ eye[..., None]).mean(0))[:, 0] - eye
-    cosine = (towards * forward).sum(1) / (np.linalg.norm(towards, axis=1) + 1e-4 * np.abs(eye).max() + 1e-30)
+    cosine = (towards * forward).sum(1) / (np.linalg.norm(towards, axis=1) + 1e-4 * np.abs(eye[:, 2]).max() + 1e-30)
     return float(cosine.mean()), float(np.sqrt(1 - cosine.clip(-1, 1) ** 2).mean())
 
 

@@ -1,88 +1,152 @@
 """COLMAP's sparse models, in text or binary."""
 
+import os
+import re
 import struct
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from wholepart.data.readers.files import Folder, natural, reading
-from wholepart.data.readers.optics import DISTORTION, OPENCV_AXES
-from wholepart.data.readers.shots import ROW, Shots, picture_size
+from wholepart.data.readers.captures import Capture, Shot
+from wholepart.data.readers.files import reading, some
+from wholepart.data.readers.folder import Folder, natural, own_name
+from wholepart.data.readers.lenses import Distortion, Lens, Model
+from wholepart.data.readers.optics import pose_from_extrinsics
+from wholepart.data.readers.photo import Photo
+from wholepart.errors import DataWarning
 
 KIND = "a COLMAP model"
-# Each lens model's number in binary files, and its parameters.
-LENSES = {
-    "SIMPLE_PINHOLE": (0, "f cx cy"),
-    "PINHOLE": (1, "fx fy cx cy"),
-    "SIMPLE_RADIAL": (2, "f cx cy k1"),
-    "RADIAL": (3, "f cx cy k1 k2"),
-    "OPENCV": (4, "fx fy cx cy k1 k2 p1 p2"),
-    "OPENCV_FISHEYE": (5, "fx fy cx cy k1 k2 k3 k4"),
-    "FULL_OPENCV": (6, "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6"),
-    "SIMPLE_RADIAL_FISHEYE": (8, "f cx cy k1"),
-    "RADIAL_FISHEYE": (9, "f cx cy k1 k2"),
+# Each lens model's number in binary files, and its parameters under the names that `Distortion` has for them.
+LENSES: dict[str, tuple[int, Model | None, str]] = {
+    "SIMPLE_PINHOLE": (0, "opencv", "f cx cy"),
+    "PINHOLE": (1, "opencv", "fx fy cx cy"),
+    "SIMPLE_RADIAL": (2, "opencv", "f cx cy k1"),
+    "RADIAL": (3, "opencv", "f cx cy k1 k2"),
+    "OPENCV": (4, "opencv", "fx fy cx cy k1 k2 p1 p2"),
+    "OPENCV_FISHEYE": (5, "fisheye", "fx fy cx cy k1 k2 k3 k4"),
+    "FULL_OPENCV": (6, "opencv", "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6"),
+    "FOV": (7, "field of view", "fx fy cx cy omega"),
+    "SIMPLE_RADIAL_FISHEYE": (8, "fisheye", "f cx cy k1"),
+    "RADIAL_FISHEYE": (9, "fisheye", "f cx cy k1 k2"),
+    "THIN_PRISM_FISHEYE": (10, "fisheye", "fx fy cx cy k1 k2 p1 p2 k3 k4 s1 s3"),
+    "RAD_TAN_THIN_PRISM_FISHEYE": (11, "aria fisheye", "fx fy cx cy k1 k2 k3 k4 k5 k6 p2 p1 s1 s2 s3 s4"),
+    "SIMPLE_DIVISION": (12, "division", "f cx cy k1"),
+    "DIVISION": (13, "division", "fx fy cx cy k1"),
+    "SIMPLE_FISHEYE": (14, "fisheye", "f cx cy"),
+    "FISHEYE": (15, "fisheye", "fx fy cx cy"),
+    "EUCM": (16, "unified", "fx fy cx cy alpha beta"),
+    "EQUIRECTANGULAR": (17, None, "w h"),
 }
-PLACES = [(), ("sparse", "0"), ("sparse",), ("0",), ("colmap", "sparse", "0")]
+MODEL_PLACES = [(), ("sparse",), ("colmap", "sparse"), ("distorted", "sparse")]
+MAX_LEVELS_UP = 3  # from a model to its project's folder, as in colmap/sparse/0
 MAX_NAME = 4096
+KEYPOINT_BYTES = 24
 
 Camera = tuple[int, str, int, int, list[float]]  # number, lens model, width, height, parameters
-Photo = tuple[list[float], int, str]  # quaternion and translation, camera, name
+Registration = tuple[list[float], int, str]  # quaternion and translation, camera, the photo's name
 
 
-def model_in(folder: Folder) -> list[Path]:
-    """The files of cameras and of images, if there is a model."""
-    first = folder.folder("0")
-    is_scene = first is not None and (first.pictures or first.folder("images"))  # and not a model numbered 0
-    for inner in filter(None, (folder.folder(*place) for place in PLACES if not (is_scene and place == ("0",)))):
-        for suffix in ("bin", "txt"):
-            if len(files := inner.matching(rf"(cameras|images)\.{suffix}")) == 2:
-                return files
+class ModelFiles(NamedTuple):
+    folder: Folder
+    cameras: Path
+    images: Path
+
+    @property
+    def is_binary(self) -> bool:
+        return self.cameras.suffix.lower() == ".bin"
+
+
+def models_in(folder: Folder) -> list[ModelFiles]:
+    """COLMAP numbers its models, and makes several when it cannot join all the photos of a capture."""
+    for place in filter(None, (folder.folder(*parts) for parts in MODEL_PLACES)):
+        if place is folder and (own := _model_files(folder)):
+            return [own]
+        numbered = place.children(lambda path: path.name.isdigit())
+        # A numbered folder that has pictures is a scene, and not one of several models of a scene.
+        is_scenes = place is folder and any(inner.pictures or inner.folder("images") for inner in numbered)
+        if not is_scenes and (models := list(filter(None, map(_model_files, numbered)))):
+            return models
+        if own := _model_files(place):
+            return [own]
     return []
 
 
-def colmap_shots(folder: Folder, files: list[Path]) -> Shots:
-    """In the natural order of the pictures' names: COLMAP's own is arbitrary."""
-    binary = files[0].suffix.lower() == ".bin"
-    with reading(files[0], "COLMAP's cameras"):
-        cameras = {camera[0]: _lens(*camera[1:]) for camera in (_binary_cameras if binary else _text_cameras)(files[0])}
-    paths, rows, missing = [], [], []
-    with reading(files[1], "COLMAP's images"):
-        photos = sorted((_binary_photos if binary else _text_photos)(files[1]), key=lambda photo: natural(photo[2]))
-        homes = (folder.folder(*[".."] * up, *inner) for up in range(4) for inner in _PICTURE_PLACES)
-        home = next((home for home in homes if home and any(home.file(name) for *_, name in photos)), folder)
-        for numbers, camera, name in photos:
+def colmap_capture(models: Sequence[ModelFiles]) -> Capture:
+    """The model with most photos, in the natural order of their names: COLMAP's own is arbitrary."""
+    registered = [(model, _registrations(model)) for model in models]
+    model, registrations = max(registered, key=lambda pair: len(pair[1]))
+    if others := [f"{other.folder.path} ({len(views)} views)" for other, views in registered if other is not model]:
+        message = (
+            f"COLMAP made {len(models)} models, each in a world of its own. The largest is read, {model.folder.path} "
+            f"({len(registrations)} views); name another to read it instead: {some(others)}"
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+    with reading(model.cameras, "COLMAP's cameras"):
+        listed = (_binary_cameras if model.is_binary else _text_cameras)(model.cameras)
+        cameras = {camera[0]: _size_and_lens(*camera[1:]) for camera in listed}
+    project, home = _photo_home(model.folder, [name for *_, name in registrations])
+    shots = []
+    missing = []
+    with reading(model.images, "COLMAP's images"):
+        for numbers, camera, name in registrations:
             if (path := home.file(name)) is None:
                 missing.append(name)
                 continue
             if camera not in cameras or not np.isfinite(numbers).all() or not any(numbers[:4]):
                 raise ValueError(f"the view {name} has no camera {camera}, or no finite pose")
-            declared, intrinsics, distortion = cameras[camera]
-            size, upright = picture_size(path, declared)
-            pose, turn = np.eye(4), Rotation.from_quat(numbers[:4], scalar_first=True).as_matrix()
-            pose[:3, :3], pose[:3, 3] = turn.T, -turn.T @ numbers[4:]
-            rows.append(
-                (size, upright, pose @ OPENCV_AXES, intrinsics * np.tile(np.divide(size, declared), 2), distortion)
-            )
-            paths.append(str(path.absolute()))
-    with np.errstate(over="ignore"):  # what float32 cannot hold is named later, as an infinite pose
-        return Shots(str(files[1]), paths, np.array(rows, ROW), True, missing)
+            declared, lens = cameras[camera]
+            photo = Photo.open(path).fitting(declared)
+            rotation = Rotation.from_quat(numbers[:4], scalar_first=True).as_matrix()
+            pose = pose_from_extrinsics(rotation, np.array(numbers[4:]))
+            shots.append(Shot(photo, lens.rescaled(declared, photo.size), pose))
+    return Capture(own_name(project.path), str(model.images), shots, [model.cameras, model.images], missing)
 
 
-_PICTURE_PLACES = [("images",), (), ("input",), ("images_2",), ("images_4",), ("images_8",)]
+def _model_files(folder: Folder) -> ModelFiles | None:
+    for suffix in ("bin", "txt"):
+        cameras = folder.file(f"cameras.{suffix}")
+        images = folder.file(f"images.{suffix}")
+        if cameras and images:
+            return ModelFiles(folder, cameras, images)
+    return None
 
 
-def _lens(model: str, width: int, height: int, numbers: list[float]) -> tuple[tuple[int, int], np.ndarray, list[float]]:
-    if model not in LENSES:
-        raise ValueError(f"the lens model {model} is not supported; run 'colmap image_undistorter' first")
-    names = LENSES[model][1].split()
+def _registrations(model: ModelFiles) -> list[Registration]:
+    with reading(model.images, "COLMAP's images"):
+        listed = (_binary_photos if model.is_binary else _text_photos)(model.images)
+        return sorted(listed, key=lambda registration: natural(registration[2]))
+
+
+def _photo_home(model: Folder, names: Sequence[str]) -> tuple[Folder, Folder]:
+    """The project's folder, and the folder in it that the photos' names start from."""
+    # In Gaussian splatting's layout, the model in distorted/ is of the photos in input/. Those in images/ are not.
+    is_distorted = "distorted" in Path(os.path.abspath(model.path).lower()).parts[-MAX_LEVELS_UP:]
+    usual = [("input",), ("images",), ()] if is_distorted else [("images",), (), ("input",)]
+    for levels in range(MAX_LEVELS_UP + 1):
+        project = model.folder(*[".."] * levels)
+        assert project is not None
+        reduced = [(name,) for name in project.subfolders if re.fullmatch(r"images_\d+", name, re.IGNORECASE)]
+        for home in filter(None, (project.folder(*place) for place in usual + reduced)):
+            if any(home.file(name) for name in names):
+                return project, home
+    return model, model
+
+
+def _size_and_lens(name: str, width: int, height: int, numbers: list[float]) -> tuple[tuple[int, int], Lens]:
+    _, model, parameters = LENSES.get(name, (0, None, ""))
+    if model is None:
+        raise ValueError(f"the lens model {name} is not supported; run 'colmap image_undistorter' first")
+    names = parameters.split()
     if len(numbers) != len(names) or min(width, height) < 1 or not np.isfinite(numbers).all():
-        raise ValueError(f"a {model} camera needs a size and {len(names)} numbers, not {width}x{height} and {numbers}")
-    values = dict(zip(names, numbers, strict=True)) | {"fisheye": float("FISHEYE" in model)}
-    intrinsics = [values[name if name in values else "f"] for name in ("fx", "fy", "cx", "cy")]
-    return (width, height), np.array(intrinsics), [values.get(name, 0) for name in DISTORTION]
+        raise ValueError(f"a {name} camera needs a size and {len(names)} numbers, not {width}x{height} and {numbers}")
+    values = dict(zip(names, numbers, strict=True))
+    fx, fy, cx, cy = (values[key if key in values else "f"] for key in ("fx", "fy", "cx", "cy"))
+    return (height, width), Lens(fx, fy, cx, cy, Distortion.of(model, values))
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -95,7 +159,7 @@ def _text_cameras(path: Path) -> Iterator[Camera]:
         yield int(number), model.upper(), int(width), int(height), [float(value) for value in numbers]
 
 
-def _text_photos(path: Path) -> Iterator[Photo]:
+def _text_photos(path: Path) -> Iterator[Registration]:
     """A photo's second line lists its keypoints. People leave it out, so it is known by holding only triples."""
     for line in _lines(path):
         words = line.split()
@@ -113,7 +177,7 @@ def _unpack(file: IO[bytes], layout: str) -> tuple[Any, ...]:
 
 
 def _binary_cameras(path: Path) -> Iterator[Camera]:
-    models = {code: (model, len(names.split())) for model, (code, names) in LENSES.items()}
+    models = {code: (name, len(parameters.split())) for name, (code, _, parameters) in LENSES.items()}
     with path.open("rb") as file:
         for _ in range(*_unpack(file, "<Q")):
             number, code, width, height = _unpack(file, "<IiQQ")
@@ -121,14 +185,17 @@ def _binary_cameras(path: Path) -> Iterator[Camera]:
             yield number, model, width, height, list(_unpack(file, f"<{count}d"))
 
 
-def _binary_photos(path: Path) -> Iterator[Photo]:
+def _binary_photos(path: Path) -> Iterator[Registration]:
     end = path.stat().st_size
     with path.open("rb") as file:
         for _ in range(*_unpack(file, "<Q")):
             _, *numbers, camera = _unpack(file, "<I7dI")
-            start, name = file.tell(), file.read(MAX_NAME).partition(b"\0")[0]
+            start = file.tell()
+            name = file.read(MAX_NAME).partition(b"\0")[0]
             file.seek(start + len(name) + 1)
-            if (after := 24 * _unpack(file, "<Q")[0] + file.tell()) > end:
+            (keypoints,) = _unpack(file, "<Q")
+            after = file.tell() + KEYPOINT_BYTES * keypoints
+            if after > end:
                 raise ValueError("it is truncated")
             file.seek(after)
             yield numbers, camera, name.decode()

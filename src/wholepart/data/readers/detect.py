@@ -1,32 +1,43 @@
 """Tells from a file or folder which reader it needs."""
 
 import re
-import warnings
 from pathlib import Path
 
-from wholepart.data.readers import colmap, deepmind, mulmon, obsurf, transforms, uorf, yuan
-from wholepart.data.readers.files import SUFFIXES, Folder, read_json
-from wholepart.data.readers.shots import Shots, read_shots
-from wholepart.data.scene_file import open_hdf5, read_scene_file
+from wholepart.data.hdf5 import open_arrays
+from wholepart.data.readers import bop, deepmind, mulmon, obsurf, rig, scene_folders, transforms, uorf, yuan
+from wholepart.data.readers.capture_set import read_captures
+from wholepart.data.readers.files import SUFFIXES, read_json
+from wholepart.data.readers.folder import Folder
+from wholepart.data.readers.leftovers import unreadable_pictures, warn_of_leftovers
+from wholepart.data.readers.photo import Photo
+from wholepart.data.readers.pictures import picture_capture
+from wholepart.data.readers.scene_folders import Found
+from wholepart.data.readers.splits import SPELLINGS, Split
+from wholepart.data.scene_file import read_scene_file
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import DataWarning, InputError
+from wholepart.errors import InputError
 
-SPLIT_FOLDERS = {"train", "val", "valid", "validation", "test"}
+SPLIT_FILE = rf"({'|'.join(SPELLINGS)})\.(h5|hdf5)"
+MULMON_INDEX = r"clevr_.*_(train|test)\.json|gqn_.*_(train|test)\.h5"
 
 
-def read_file(path: Path, split: str) -> SceneSet:
+class NoDataError(InputError):
+    """A folder holds nothing that any reader knows."""
+
+
+def read_file(path: Path, split: Split) -> SceneSet:
     name = path.name.lower()
     if name.endswith(SUFFIXES):
-        return read_shots(str(path), [Shots.of_pictures(path, [path])], "a picture")
+        return read_captures(str(path), [picture_capture(path.stem, path, [Photo.open(path).upright()])], "a picture")
     if re.fullmatch(deepmind.PATTERN, name):
         return deepmind.read_tfrecords(str(path), [path])
-    if name.endswith(".json"):
-        if isinstance(content := read_json(path), dict) and "scenes" in content:
-            return mulmon.read_mulmon_clevr(path)
-        return read_shots(str(path), [transforms.transforms_shots(Folder(path.parent), [path])], transforms.KIND)
-    if re.fullmatch(r"(cameras|images|points3d)\.(bin|txt)|metadata\.npz", name):
+    if re.fullmatch(r"(cameras|images|points3d)\.(bin|txt)|metadata\.(npz|json)", name):
         return read_folder(path.parent, split)
-    found = open_hdf5(path, ["image", *mulmon.JACO, *yuan.IMAGES])[0]
+    if name.endswith(rig.SUFFIXES):
+        return _read_description(path)
+    if unreadable_pictures([name]):
+        raise InputError(f"{path} is a kind of picture or video that cannot be read as data; save it as PNG or JPEG")
+    found = open_arrays(path, ["image", *mulmon.JACO, *yuan.IMAGES])
     if "image" not in found and found.keys() >= set(mulmon.JACO):
         return mulmon.read_mulmon_jaco(path)
     if "image" not in found and found.keys() & set(yuan.IMAGES):
@@ -34,64 +45,67 @@ def read_file(path: Path, split: str) -> SceneSet:
     return read_scene_file(path)
 
 
-def read_folder(path: Path, split: str) -> SceneSet:
-    folder, name = Folder(path), str(path)
-    if capture := _capture(folder):
-        return read_shots(name, [capture[0]], capture[1])
+def read_folder(path: Path, split: Split) -> SceneSet:
+    folder = Folder(path)
+    if found := scene_folders.one_capture(folder):
+        return _read_found(path, found, folder)
     if obsurf.is_obsurf(folder):
         return obsurf.read_obsurf(folder, split)
     if uorf.is_uorf(folder):
-        return read_shots(name, uorf.uorf_shots(folder), uorf.KIND)
+        return _read_found(path, Found(uorf.uorf_captures(folder), uorf.KIND), folder)
     if records := folder.matching(deepmind.PATTERN):
-        of_split = [file for file in records if re.search(rf"(^|[-_.]){re.escape(split)}[-_.]", file.name.lower())]
-        return deepmind.read_tfrecords(name, of_split or records)
-    if indices := folder.matching(r"(clevr_.*_(train|test)\.json|gqn_.*_(train|test)\.h5)"):
-        if len(chosen := [file for file in indices if file.stem.lower().endswith(split)] or indices) > 1:
-            raise InputError(f"{path} holds several sets; name one, such as {chosen[0]}")
-        return read_file(chosen[0], split)
-    if files := folder.matching(rf"{re.escape(split)}\.(h5|hdf5)"):
-        return read_file(files[0], split)
-    if splits := [inner for inner in folder.subfolders if inner.lower() in SPLIT_FOLDERS]:
-        if (inner := folder.folder(split)) is None:
-            raise InputError(
-                f"{path} is divided into splits, but has no {split!r}; name one, such as {path / splits[0]}"
-            )
-        return read_folder(inner.path, split)
-    return _pictures_or_scenes(folder)
+        return deepmind.read_tfrecord_folder(path, records, split)
+    if indices := folder.matching(MULMON_INDEX):
+        return read_file(_mulmon_index(path, indices, split), split)
+    if files := {file.stem: file for file in folder.matching(SPLIT_FILE)}:
+        return read_file(files[split.choose(files, path)], split)
+    if splits := scene_folders.split_folders(folder):
+        chosen = splits[split.choose(splits, path)]
+        scenes = read_folder(chosen, Split(split.name))
+        warn_of_leftovers(
+            folder, [], skipped=[path / name for name in folder.subfolders if scene_folders.is_split(name)]
+        )
+        return scenes
+    if found := scene_folders.scenes_or_pictures(folder):
+        return _read_found(path, found, folder)
+    raise NoDataError(_why_no_data(folder))
 
 
-def _capture(folder: Folder) -> tuple[Shots, str] | None:
-    if files := transforms.transforms_in(folder):
-        return transforms.transforms_shots(folder, files), transforms.KIND
-    if files := colmap.model_in(folder):
-        return colmap.colmap_shots(folder, files), colmap.KIND
-    return None
+def _read_description(path: Path) -> SceneSet:
+    """A JSON, YAML or XML file that describes the pictures about it."""
+    folder = Folder(path.parent)
+    if re.fullmatch(bop.CAMERA_FILE, path.name, re.IGNORECASE):
+        return _read_found(path, Found(bop.bop_captures(folder, [path]), bop.KIND), None)
+    content = read_json(path) if path.suffix.lower() == ".json" else None
+    keys = {key.lower() for key in content} if isinstance(content, dict) else set()
+    if "scenes" in keys:
+        return mulmon.read_mulmon_clevr(path)
+    if "frames" not in keys and (captures := rig.rig_captures(folder, [path])):
+        return _read_found(path, Found(captures, rig.KIND), folder)
+    if path.suffix.lower() != ".json":
+        raise InputError(f"{path} holds no camera matrix, or only one while its scenes have several views")
+    return _read_found(path, Found([transforms.transforms_capture(folder, [path])], transforms.KIND), None)
 
 
-def _pictures_or_scenes(folder: Folder) -> SceneSet:
-    """Its own pictures, each a scene; or its subfolders, each a scene with views: whichever are more."""
-    path, scenes, kinds, stray = folder.path, [], set(), []
-    for name in folder.subfolders:
-        inner = Folder(path / name)
-        if capture := _capture(inner):
-            scenes.append(capture[0])
-            kinds.add(capture[1])
-        elif pictures := (home := inner.folder("images") or inner.folder("rgb") or inner).pictures:
-            scenes.append(Shots.of_pictures(inner.path, [home.path / picture for picture in pictures]))
-        else:
-            stray.append(name)
-    if kinds and 10 * len(plain := [scene for scene in scenes if not scene.has_cameras]) <= len(scenes):
-        scenes, stray = [scene for scene in scenes if scene.has_cameras], stray + [Path(s.origin).name for s in plain]
-    if not scenes and not folder.pictures:
-        raise InputError(f"{path} has no pictures, scene folders, or data in a layout that wholepart knows")
-    if not kinds and not folder.pictures and (images := folder.folder("images")) and images.pictures:
-        return _pictures_or_scenes(images)  # its neighbours are masks and the like, not other scenes
-    if kinds or sum(len(scene.paths) for scene in scenes) > len(folder.pictures):
-        if stray:
-            message = f"{len(stray)} folders in {path} are not scenes like the others, and were left out: {stray[0]}"
-            warnings.warn(message + ", ..." * (len(stray) > 1), DataWarning, stacklevel=2)
-        return read_shots(str(path), scenes, f"scene folders of {' and '.join(sorted(kinds)) or 'pictures'}")
-    if scenes:
-        warnings.warn(f"the pictures in the subfolders of {path} were left out", DataWarning, stacklevel=2)
-    singles = [Shots.of_pictures(path / name, [path / name]) for name in folder.pictures]
-    return read_shots(str(path), singles, "a folder of pictures, each a scene")
+def _read_found(path: Path, found: Found, searched: Folder | None) -> SceneSet:
+    scenes = read_captures(str(path), found.captures, found.kind)
+    warn_of_leftovers(searched, found.captures)
+    return scenes
+
+
+def _mulmon_index(folder: Path, indices: list[Path], split: Split) -> Path:
+    splits = [file.stem.rpartition("_")[2].lower() for file in indices]
+    wanted = split.choose(splits, folder, only_one_will_do=True)
+    chosen = [file for file, own in zip(indices, splits, strict=True) if own == wanted]
+    if len(chosen) > 1:
+        raise InputError(f"{folder} holds several sets; name one, such as {chosen[0]}")
+    return chosen[0]
+
+
+def _why_no_data(folder: Folder) -> str:
+    message = f"{folder.path} has no pictures, scene folders, or data in a layout that wholepart knows"
+    if files := folder.matching(r".*\.(h5|hdf5)"):
+        return f"{message}; to read one of its files, name it, as in {files[0]}"
+    if others := unreadable_pictures([name for inner in folder.walk() for name in inner.names]):
+        return f"{message}; files such as {others[0]} cannot be read, so save them as PNG or JPEG"
+    return message

@@ -1,76 +1,29 @@
-"""What all readers do with folders, JSON and picture files."""
+"""Opening JSON, NumPy and picture files, with a message that names the file for whatever is wrong with one."""
 
 import json
-import os
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+from zipfile import BadZipFile
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from wholepart.errors import InputError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+HEIF_SUFFIXES = (".heic", ".heif")
+PILLOW_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+SUFFIXES = PILLOW_SUFFIXES + HEIF_SUFFIXES
 FORMATS = ["PNG", "JPEG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM"]
+NAMES_SHOWN = 3
 
 
-def natural(name: str) -> tuple[list[int | str], str]:
-    """A key by which 2.png comes before 10.png."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.lower()))], name
-
-
-def folded(name: str) -> str:
-    """A name without what differs between file systems: letter case, and how accents are encoded."""
-    return unicodedata.normalize("NFC", name).lower()
-
-
-class Folder:
-    """A folder's files and subfolders by their `folded` names, in natural order and without hidden ones."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._inner = path, dict[str, Folder]()
-        shown = [entry for entry in os.scandir(path) if not entry.name.startswith((".", "__MACOSX"))]
-        shown.sort(key=lambda entry: natural(entry.name))
-        self.names = [entry.name for entry in shown if entry.is_file()]
-        self.subfolders = [entry.name for entry in shown if entry.is_dir()]
-        self._files, self._folders = ({folded(name): name for name in part} for part in (self.names, self.subfolders))
-
-    @property
-    def pictures(self) -> list[str]:
-        return [name for name in self.names if name.lower().endswith(SUFFIXES)]
-
-    def matching(self, pattern: str) -> list[Path]:
-        return [self.path / name for name in self.names if re.fullmatch(pattern, name, re.IGNORECASE)]
-
-    def folder(self, *parts: str) -> "Folder | None":
-        if not parts:
-            return self
-        name = parts[0] if parts[0] == ".." else self._folders.get(folded(parts[0]))
-        if name is None:
-            return None
-        if name not in self._inner:
-            self._inner[name] = Folder(self.path / name)
-        return self._inner[name].folder(*parts[1:])
-
-    def file(self, listed: str, suffixes: Iterable[str] = ()) -> Path | None:
-        """The file that a list names, perhaps with Windows' separators, another letter case or no suffix.
-
-        An absolute path may be of another machine; then its end is looked for in this folder.
-        """
-        *parts, name = [part for part in listed.strip().replace("\\", "/").split("/") if part not in ("", ".")] or [""]
-        absolute = re.match(r"\s*([A-Za-z]:)?[\\/]", listed)
-        for start in range(len(parts) + 1 if absolute else 1):
-            if folder := self.folder(*parts[start:]):
-                for suffix in ("", *suffixes):
-                    if found := folder._files.get(folded(name + suffix)):
-                        return folder.path / (
-                            name + suffix if name + suffix != found and name + suffix in folder.names else found
-                        )
-        return Path(listed) if absolute and os.path.isfile(listed) else None
+def some(names: Sequence[object]) -> str:
+    """The first few of a list that may be long, for a message."""
+    shown = ", ".join(map(str, names[:NAMES_SHOWN]))
+    return f"{shown}, ..." if len(names) > NAMES_SHOWN else shown
 
 
 @contextmanager
@@ -84,6 +37,8 @@ def reading(path: Path | str, what: str) -> Iterator[None]:
         raise InputError(f"cannot read {path} as {what}: it claims more values than memory holds") from error
     except KeyError as error:
         raise InputError(f"cannot read {path} as {what}: it has no {error}") from error
+    except (BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read {path} as {what}: it is truncated or damaged ({error})") from error
     except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, EOFError, RecursionError) as error:
         raise InputError(f"cannot read {path} as {what}: {error}") from error
 
@@ -93,37 +48,54 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
+def lowered(values: dict[str, Any]) -> dict[str, Any]:
+    """A JSON object with its keys in lower case, and without those that are null."""
+    return {name.lower(): value for name, value in values.items() if value is not None}
+
+
 @contextmanager
 def opened(file: str | Path | IO[bytes], name: object = None) -> Iterator[Image.Image]:
+    """A picture, not yet decoded. `name` stands for a file that has none of its own."""
+    name = name or file
+    formats = [*FORMATS, _heif_format(name)] if str(name).lower().endswith(HEIF_SUFFIXES) else FORMATS
     try:
-        with Image.open(file, formats=FORMATS) as picture:
+        with Image.open(file, formats=formats) as picture:
             yield picture
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the picture {name or file} ({error}); replace or remove it") from error
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the picture {name} ({error}); replace or remove it") from error
 
 
-def measure(path: str | Path) -> tuple[tuple[int, int], int]:
-    """A picture's stored (width, height), and its EXIF orientation. Pillow turns a TIFF upright by itself."""
-    with opened(path) as picture:
-        if picture.format == "TIFF" or "exif" not in picture.info:
-            return picture.size, 1
-        return picture.size, picture.getexif().get(ExifTags.Base.Orientation, 1)
-
-
-def load(file: str | Path | IO[bytes], *, upright: bool = True, name: object = None) -> Image.Image:
-    """In RGB. What is transparent becomes white."""
+def load(file: str | Path | IO[bytes], *, name: object = None) -> Image.Image:
+    """A picture in RGB, turned upright."""
     with opened(file, name) as stored:
-        picture = ImageOps.exif_transpose(stored) if upright and "exif" in stored.info else stored
-        if picture.mode == "F":
-            raise ValueError("it holds floats, whose scale is unknown")
-        if picture.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-            picture = Image.fromarray((np.asarray(picture) / 257).round().clip(0, 255).astype(np.uint8))
-        if picture.has_transparency_data:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture.convert("RGB")
+        return as_rgb(ImageOps.exif_transpose(stored))  # A copy, which outlives the file.
 
 
-def load_values(path: str | Path, mode: str | None = None) -> np.ndarray:
-    """A picture's own numbers, for masks and depths; or with `mode` RGB, its colours whatever their opacity."""
-    with opened(path) as picture:
-        return np.asarray(picture.convert(mode) if mode else picture)
+def as_rgb(picture: Image.Image) -> Image.Image:
+    """In 8 bits. What is transparent becomes white."""
+    if picture.mode == "F":
+        raise ValueError("it holds floats, whose scale is unknown")
+    if picture.mode.startswith("I"):  # 16-bit grey, which convert() would clip.
+        picture = Image.fromarray((np.asarray(picture) / 257).round().clip(0, 255).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def colour_bytes(colours: np.ndarray, white: int, path: Path) -> np.ndarray:
+    """Colours that a file stores as numbers from 0 to `white`."""
+    if not (colours.min() >= 0 and colours.max() <= 1.001 * white):
+        raise InputError(f"{path} has colours outside 0 to {white}")
+    return (colours * (255 / white)).round().astype(np.uint8)
+
+
+def _heif_format(name: object) -> str:
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise InputError(
+            f"{name} is a HEIC picture, which needs the sfm extra: pip install 'wholepart[sfm]'"
+        ) from error
+    if "HEIF" not in Image.OPEN:
+        pillow_heif.register_heif_opener()
+    return "HEIF"

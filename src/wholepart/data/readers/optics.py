@@ -1,46 +1,66 @@
-"""Other programs' cameras in our convention, and the undoing of their distortion."""
+"""Other programs' cameras and depths in our convention."""
+
+from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from numpy import ndarray
 
-from wholepart.images import read_maps
+from wholepart.data.readers.lenses import Distortion, Lens
+from wholepart.data.window import Size
+from wholepart.errors import InputError
+from wholepart.poses import intrinsics_of
 
-DISTORTION = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "fisheye")  # OpenCV's, and whether it is its fisheye
-OPENCV_AXES = np.diag([1.0, -1, -1, 1])  # a pose times this changes between OpenCV's axes and OpenGL's
+OPENCV_AXES = np.diag([1.0, -1, -1, 1])  # A pose times this changes between OpenCV's axes and OpenGL's.
+CLEVR_FOCAL = 35 / 32  # In widths of the image: a 35 mm lens on a sensor 32 mm wide.
 
 
-def pose_of(right: np.ndarray, forward: np.ndarray, eye: np.ndarray) -> np.ndarray:
-    pose = np.zeros((*eye.shape[:-1], 4, 4), np.float32)
-    pose[..., :3, :], pose[..., 3, 3] = np.stack([right, np.cross(right, forward), -forward, eye], -1), 1
+def pose_from_extrinsics(rotation: Float[ndarray, "3 3"], translation: Float[ndarray, " 3"]) -> Float[ndarray, "4 4"]:
+    """From OpenCV's R and t, which take points of the world to the camera's frame."""
+    # The transpose would not do. R is printed with few digits, and far from the origin their error moves the camera.
+    to_camera = np.eye(4)
+    to_camera[:3, :3] = rotation
+    to_camera[:3, 3] = translation
+    return np.linalg.inv(to_camera) @ OPENCV_AXES
+
+
+def lens_from_matrix(matrix: Any, distortion: Distortion | None = None) -> Lens:
+    """From the nine numbers of OpenCV's K."""
+    try:
+        fx, fy, cx, cy = intrinsics_of(torch.from_numpy(np.array(matrix, float).reshape(3, 3))).tolist()
+    except InputError as error:
+        raise ValueError(str(error)) from error  # For `reading`, which adds the file's name.
+    return Lens(fx, fy, cx, cy, distortion)
+
+
+def pose_of(
+    right: Float[ndarray, "*batch 3"], forward: Float[ndarray, "*batch 3"], eye: Float[ndarray, "*batch 3"]
+) -> Float[ndarray, "*batch 4 4"]:
+    pose = np.zeros((*eye.shape[:-1], 4, 4), eye.dtype)
+    pose[..., :3, :] = np.stack([right, np.cross(right, forward), -forward, eye], -1)
+    pose[..., 3, 3] = 1
     return pose
 
 
-def facing_origin(eye: np.ndarray) -> np.ndarray:
-    """Upright cameras at (..., 3) in a world with z up."""
+def facing_origin(eye: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch 4 4"]:
+    """Upright cameras in a world with z up."""
     forward = -eye / (np.linalg.norm(eye, axis=-1, keepdims=True) + 1e-30)
     yaw = np.arctan2(forward[..., 1], forward[..., 0])
-    return pose_of(np.stack([np.sin(yaw), -np.cos(yaw), 0 * yaw], -1), forward, eye)
+    right = np.stack([np.sin(yaw), -np.cos(yaw), np.zeros_like(yaw)], -1)
+    return pose_of(right, forward, eye).astype(np.float32)
 
 
-def clevr_intrinsics(scenes: int, views: int, height: int, width: int) -> np.ndarray:
-    """A 35 mm lens on a sensor 32 mm wide."""
-    return np.broadcast_to(np.array([35 / 32 * width] * 2 + [width / 2, height / 2], np.float32), (scenes, views, 4))
+def centred_intrinsics(focal: float, scenes: int, views: int, size: Size) -> Float[ndarray, "S V 4"]:
+    """One lens for every view, with its focal length in widths of the image."""
+    height, width = size
+    row = np.array([focal * width, focal * width, width / 2, height / 2], np.float32)
+    return np.broadcast_to(row, (scenes, views, 4))
 
 
-def undistorted(image: np.ndarray, intrinsics: np.ndarray, distortion: np.ndarray) -> np.ndarray:
-    """What a pinhole camera with the same intrinsics would see. Where the lens saw nothing, the edge is extended."""
-    (height, width), (fx, fy, cx, cy) = image.shape[:2], intrinsics.tolist()
-    k1, k2, p1, p2, k3, k4, k5, k6, fisheye = distortion.tolist()
-    x, y = (torch.arange(width) + 0.5 - cx) / fx, (torch.arange(height)[:, None] + 0.5 - cy) / fy
-    r2 = x * x + y * y
-    if fisheye:
-        radius = r2.sqrt().clamp(min=1e-8)
-        t2 = radius.atan().square()
-        radial = t2.sqrt() / radius * (1 + t2 * (k1 + t2 * (k2 + t2 * (k3 + t2 * k4))))
-    else:
-        radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-    u = fx * (x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)) + cx
-    v = fy * (y * radial + 2 * p2 * x * y + p1 * (r2 + 2 * y * y)) + cy
-    at = torch.stack([2 * u / width - 1, 2 * v / height - 1], -1).flatten(0, 1).nan_to_num(0, 1, -1)
-    colours = read_maps(torch.tensor(image).permute(2, 0, 1)[None].float(), at)[0]
-    return colours.round().byte().T.reshape(image.shape).numpy()
+def along_axis(distance: Float[ndarray, "H W"], focal: float) -> Float[ndarray, "H W"]:
+    """Depth from the distance along each pixel's ray, for a centred lens with `focal` in widths of the image."""
+    height, width = distance.shape
+    x = (np.arange(width) + 0.5 - width / 2) / (focal * width)
+    y = (np.arange(height)[:, None] + 0.5 - height / 2) / (focal * width)
+    return (distance / np.sqrt(1 + x * x + y * y)).astype(np.float32)

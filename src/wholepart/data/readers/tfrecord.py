@@ -8,12 +8,12 @@ import weakref
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from io import BufferedReader, RawIOBase
 from pathlib import Path
 from typing import IO, Any
 
-import google_crc32c
 import numpy as np
 
 from wholepart.data.readers.files import reading
@@ -30,15 +30,20 @@ class Records:
     """
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths, self.firsts, self.spools = paths, [0], dict[int, Path]()
-        self.starts, self.lengths = array("q"), array("q")
-        for i, path in enumerate(paths):
-            with reading(path, "a TFRecord file"), path.open("rb") as file:
-                head = file.peek(HEADER.size)[: HEADER.size]
-                try:
-                    self._index(file, path.stat().st_size) if _is_header(head) else self._spool(file, i, head)
-                except (gzip.BadGzipFile, zlib.error) as error:
-                    raise ValueError(f"it is damaged, or of another kind ({error})") from error
+        self.paths = paths
+        self.firsts = [0]  # The number of each file's first record.
+        self.spools: dict[int, Path] = {}
+        self.starts = array("q")
+        self.lengths = array("I")
+        for number, path in enumerate(paths):
+            # Without a buffer, finding the records of a plain file reads only their headers.
+            with reading(path, "a TFRecord file"), path.open("rb", buffering=0) as file:
+                head = file.read(HEADER.size)
+                file.seek(0)
+                if _is_header(head):
+                    self._index(file, path.stat().st_size)
+                else:
+                    self._spool(file, number, head)
             self.firsts.append(len(self.starts))
         if not self.starts:
             raise InputError(f"{paths[0]} holds no records")
@@ -72,17 +77,22 @@ class Records:
         self.spools[number] = Path(folder) / "records"
         stream: Any = gzip.open(file) if head.startswith(b"\x1f\x8b") else BufferedReader(_Inflater(file))  # noqa: SIM115
         with stream, self.spools[number].open("wb") as spool:
-            while (length := _next_length(stream)) is not None:
-                _checked(content := stream.read(length))
-                self.starts.append(spool.tell())
-                self.lengths.append(spool.write(zlib.compress(content, 1)))
+            try:
+                while (length := _next_length(stream)) is not None:
+                    content = stream.read(length)
+                    _checked(content)
+                    self.starts.append(spool.tell())
+                    self.lengths.append(spool.write(zlib.compress(content, 1)))
+            except (gzip.BadGzipFile, zlib.error) as error:
+                raise ValueError(f"it is damaged, or of another kind ({error})") from error
 
 
 class _Inflater(RawIOBase):
     """A ZLIB stream as a file."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.state = file, zlib.decompressobj()
+        self.file = file
+        self.state = zlib.decompressobj()
 
     def readable(self) -> bool:
         return True
@@ -98,8 +108,18 @@ class _Inflater(RawIOBase):
         return 0
 
 
+@cache
+def _crc32c() -> Callable[[bytes], int]:
+    try:
+        import google_crc32c
+    except ImportError as error:
+        raise InputError("TFRecord files need the formats extra: pip install 'wholepart[formats]'") from error
+    return google_crc32c.value
+
+
 def checksum(content: bytes) -> int:
-    crc = google_crc32c.value(content)
+    """TensorFlow's: CRC-32C, rotated and shifted."""
+    crc = _crc32c()(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -129,10 +149,12 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     at = 0
     while at < len(message):
         number, kind = divmod(message[at], 8)
-        length, at = 4, at + 1
+        at += 1
+        length = 4  # That of a float. Anything else states its own, seven bits to a byte.
         if kind == 2:
             width = next((n for n in range(1, 6) if message[at + n - 1] < 128), 6)
-            length, at = sum((byte & 127) << 7 * i for i, byte in enumerate(message[at : at + width])), at + width
+            length = sum((byte & 127) << 7 * i for i, byte in enumerate(message[at : at + width]))
+            at += width
         if kind not in (2, 5) or at + length > len(message):
             raise ValueError("a record is not an Example of strings and floats")
         yield number, message[at : at + length]
