@@ -157,7 +157,7 @@ def test_mistakes_are_named_and_lose_nothing(refused, scenes, data, arrays, tmp_
 @pytest.mark.parametrize(
     ("file", "damage", "message"),
     [
-        ("run.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "upgrade"),
+        ("run.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "upgrade"),
         (
             "run.json",
             lambda content: content.replace(b'"model": "welis3d"', b'"model": "slotnet"'),

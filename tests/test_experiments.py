@@ -64,6 +64,7 @@ class TestReproduce:
         monkeypatch.setattr("wholepart.experiments.generation.check_installed", lambda network: None)
         monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
 
+    @pytest.mark.unchecked_shapes
     def test_every_experiment_runs_on_own_data_and_resumes(self, command, refused, data, tmp_path):
         out = tmp_path / "out"
         words = ["--out", out, "--sets", data, "--models", "mulmon,welis-no-flow", "--seeds", 1, "--quiet", "--steps"]

@@ -12,10 +12,10 @@ from wholepart.cameras import is_ring, viewpoints
 from wholepart.geometry.frame import Frame
 from wholepart.geometry.projection import project
 from wholepart.images import enlarge
+from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors, noise_with_peaks
 from wholepart.parts.broadcast import BroadcastDecoder
-from wholepart.parts.places import CELL, Places, noise_with_peaks
-from wholepart.rendering.compositing import occlude
-from wholepart.rendering.pixels import lattice, pixel_chances, some_pixels
+from wholepart.rendering.compositing import compositing_weights
+from wholepart.rendering.pixels import foreground_probabilities, pixel_grid, sample_pixels
 from wholepart.rendering.splatting import monomials, project_gaussians, splat
 
 
@@ -69,7 +69,7 @@ def test_splatting_matches_a_gaussian_carried_through_the_jacobian():
     geometry, gain, at = (
         0.2 * torch.randn(1, 3, 4, 6).double(),
         torch.randn(1, 6).double(),
-        lattice((9, 9), "cpu").at.double(),
+        pixel_grid((9, 9), torch.device("cpu")).double(),
     )
     values = torch.rand(1, 1, 2, 4, 3).double()
     keys, _ = project_gaussians(camera[None, None], geometry, gain, 0.0)
@@ -102,16 +102,16 @@ def test_occlusion_is_the_chance_of_being_the_nearest_opaque_object():
     for opaque in itertools.product([False, True], repeat=4):
         nearest = min((k for k in range(4) if opaque[k]), key=lambda k: depth[k], default=4)
         expected[nearest] += torch.where(torch.tensor(opaque), alpha, 1 - alpha).prod()
-    torch.testing.assert_close(torch.cat(occlude(alpha[:, None], depth))[:, 0], expected)
+    torch.testing.assert_close(torch.cat(compositing_weights(alpha[:, None], depth))[:, 0], expected)
 
 
 def test_sampled_pixels_estimate_the_whole_image_without_bias():
     image = torch.rand(1, 1, 3, 12, 20).expand(4000, -1, -1, -1, -1)
-    pixels = some_pixels(image, pixel_chances(image[:, :, 0] > 0.97, 1, 0.1), 32, random=True)
+    pixels = sample_pixels(image, 32, foreground_probabilities(image[:, :, 0] > 0.97, 1, 0.1))
     torch.testing.assert_close(
         (pixels.area[:, :, None] * pixels.colour).sum(-1).mean(0), image[0].sum((-1, -2)), rtol=0.02, atol=0
     )
-    looked_up = functional.grid_sample(image[0], pixels.at[:1], align_corners=False)
+    looked_up = functional.grid_sample(image[0], pixels.uv[:1], align_corners=False)
     torch.testing.assert_close(looked_up[0, :, 0], pixels.colour[0, 0], atol=1e-5, rtol=0)
 
 
@@ -127,9 +127,10 @@ def test_broadcast_decoder_equals_the_literal_broadcast():
 
 
 def test_noise_with_peaks_is_standard_normal_and_peaks_there():
-    places = Places(128)
-    peak, distance = places.peaks(torch.randn(200, 128), 4)
-    assert (distance.gather(2, peak[:, None].expand(-1, 4, -1)) + 9 * torch.eye(4)).min() >= 1.4
+    anchors = Anchors(128)
+    peak = anchors.peaks(torch.randn(200, 128), 4)
+    found = anchors.scaled_points[peak]
+    assert (torch.cdist(found, found) + 9 * torch.eye(4)).min() >= 1.4
     noise = noise_with_peaks(peak, 128)
-    assert torch.equal(places.peaks(noise[:, ::CELL], 4)[0], peak)
+    assert torch.equal(anchors.peaks(noise[:, ::ANCHOR_CHANNELS], 4), peak)
     assert (noise.mean().item(), noise.std().item()) == pytest.approx((0, 1), abs=0.01)

@@ -12,12 +12,12 @@ from torch.nn.functional import affine_grid, grid_sample
 
 import wholepart
 from wholepart import InputError, Views
-from wholepart.distributions.density import Density
+from wholepart.distributions.mixtures import FittedMixture
 from wholepart.models.air.model import count_kl
 from wholepart.models.gmioo.collage import Collages
 from wholepart.models.gmioo.sharpening import sharpened
 from wholepart.models.layered.scene import Stack
-from wholepart.parts.windows import Window
+from wholepart.parts.spatial_transformer import AttentionWindow
 from wholepart.rendering.compositing import best_order
 
 RUN = "gmioo-rgb3-shapes"
@@ -36,7 +36,7 @@ def shapes():
 
 def test_a_window_is_a_spatial_transformer():
     pose, image, patch = torch.randn(3, 4), torch.rand(3, 2, 9, 13), torch.rand(3, 2, 5, 5)
-    shift, scale, window = pose[:, :2].tanh(), pose[:, 2:].sigmoid(), Window.of_pose(pose, (9, 13), 5)
+    shift, scale, window = pose[:, :2].tanh(), pose[:, 2:].sigmoid(), AttentionWindow.of_pose(pose, (9, 13), 5)
 
     def transformed(maps, scale, shift, shape):
         theta = torch.cat([scale.diag_embed(), shift[..., None]], 2)
@@ -87,7 +87,7 @@ def test_sharpening_is_the_exact_posterior_of_the_shapes():
 
 def test_a_density_finds_clusters_and_conditions_on_them():
     side = (torch.rand(600, 1) < 0.25).float()
-    density = Density(2, 4)
+    density = FittedMixture(2, 4)
     density.fit(torch.cat([4 * side, -6 * side], 1) + 0.1 * torch.randn(600, 2))
     assert (density.sample(torch.zeros(2000, 0), 1)[:, 0] > 2).float().mean() == pytest.approx(0.25, abs=0.06)
     given = density.sample(torch.full((500, 1), 4.0), 1)
@@ -150,6 +150,7 @@ def test_several_views_are_refused_by_name(model, clevr):
 
 
 @pytest.mark.parametrize("name", ["gmioo", "air", "nem"])
+@pytest.mark.unchecked_shapes
 def test_the_paper_preset_learns(name, tmp_path):
     """It comes to fit four squares better than any flat colour can."""
     image = torch.zeros(4, 1, 8, 8, 3)

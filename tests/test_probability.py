@@ -8,8 +8,9 @@ import torch
 from scipy import integrate, stats
 from torch import distributions as td
 
-from wholepart.distributions.flow import PlanarFlow, draw_through
-from wholepart.distributions.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
+from wholepart.distributions.flow import PlanarFlow, through_flow
+from wholepart.distributions.gaussian import Gaussian, mean_of_experts, product_of_experts
+from wholepart.distributions.mixtures import GaussianMixture
 from wholepart.distributions.stick_breaking import stick_breaking_kl, unordered_presence_kl
 from wholepart.models.base import Constraint
 from wholepart.rendering.mixture import Layers
@@ -82,7 +83,7 @@ def test_gaussian_kls_match_monte_carlo():
 
 def test_kl_after_the_flow_matches_a_histogram_of_its_draws():
     base = Gaussian.of(torch.tensor([0.5, -1.0], dtype=torch.float64).expand(400_000, 2))
-    z, kl = draw_through(base, bent_flow(1, 4), draw=True)
+    z, kl = through_flow(base, bent_flow(1, 4), sample=True)
     counts, edges = np.histogram(z[:, 0].numpy(), 400)
     assert kl.mean().item() == pytest.approx(
         stats.entropy(counts, np.diff(stats.norm.cdf(edges))) - np.log(np.diff(stats.norm.cdf(edges)).sum()), abs=0.01

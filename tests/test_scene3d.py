@@ -240,6 +240,7 @@ def test_a_saved_scene_opens_with_identical_renderings(scene, tmp_path):
         scene.save(tmp_path / "scene.safetensors")
 
 
+@pytest.mark.unchecked_shapes
 def test_a_file_whose_tensors_do_not_fit_together_is_refused(scene, tmp_path):
     scene.save(path := tmp_path / "scene.safetensors")
     tensors, metadata = read_tensors(path)
@@ -256,6 +257,7 @@ def test_a_file_whose_tensors_do_not_fit_together_is_refused(scene, tmp_path):
     assert_same_rendering(wholepart.load_scene(path, DEVICE).render(), scene.render())
 
 
+@pytest.mark.unchecked_shapes
 def test_a_file_with_a_wrong_header_is_refused(scenes, tmp_path):
     scenes["blobs"].save(path := tmp_path / "scene.safetensors")
     tensors, metadata = read_tensors(path)

@@ -11,16 +11,17 @@ from conftest import read_h5
 
 import wholepart
 from wholepart.data.layout import LAYOUT
+from wholepart.runs.migrations import migrated_tensors
 from wholepart.runs.record import Record
 from wholepart.runs.weights import build
 
 STORED = Path(__file__).parent / "stored/format-1"
 RECORDS = [json.loads(line) for line in (STORED / "records.jsonl").read_text().splitlines()]
+TENSORS = [json.loads(line) for line in STORED.with_name("format-1-tensors.jsonl").read_text().splitlines()]
 
 
-def layout(model):
-    shapes = sorted((name, list(tensor.shape)) for name, tensor in model.state_dict().items())
-    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
+def name_of(stored):
+    return f"{stored['model']}-{stored['preset']}"
 
 
 def test_a_scene_file_opens_whole():
@@ -39,7 +40,12 @@ def test_a_run_folder_predicts_what_it_did_and_resumes(tmp_path):
     assert [json.loads(row)["step"] for row in (folder / "metrics.jsonl").read_text().splitlines()] == [30, 40]
 
 
-@pytest.mark.parametrize("stored", RECORDS, ids=lambda stored: f"{stored['model']}-{stored['preset']}")
-def test_each_presets_record_still_builds_the_tensors_of_its_weights(stored, tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps(stored))
-    assert layout(build(Record.read(tmp_path))) == stored["layout"]
+@pytest.mark.parametrize(("record", "stored"), list(zip(RECORDS, TENSORS, strict=True)), ids=name_of)
+def test_each_presets_record_still_builds_the_tensors_of_its_weights(record, stored, tmp_path):
+    shapes = stored["shapes"]
+    assert hashlib.sha256(json.dumps(sorted(shapes.items())).encode()).hexdigest()[:16] == record["layout"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    model = build(Record.read(tmp_path))
+    today = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+    assert len(today) == len(shapes)
+    assert migrated_tensors(model.name, vars(model.config), shapes, today) == today

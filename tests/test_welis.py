@@ -64,6 +64,7 @@ def test_the_paper_recipe(paper):
     assert rising_weights(5) == pytest.approx(np.arange(1, 6) / 15)
 
 
+@pytest.mark.unchecked_shapes
 def test_the_paper_preset_overfits_two_scenes(clevr, tmp_path):
     scenes = clevr[:2].select([0, 5])
     image = torch.nn.functional.avg_pool2d(scenes.image[:, :, 14:46, 16:48].flatten(0, 1).movedim(-1, 1), 4)

@@ -26,13 +26,11 @@ def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tens
     return array if dtype is None else array.to(dtype)
 
 
-def ordinary(tensor: Tensor) -> Tensor:
-    """Outside inference mode, a tensor that autograd can use, even if `tensor` was made inside it."""
-    return tensor.clone() if tensor.is_inference() else tensor
-
-
 def constant(function: Callable[..., T]) -> Callable[..., T]:
-    """Remembers the small tensors that a function gives. Callers must not change them."""
+    """Remembers the small tensors that a function gives. Callers must not change them.
+
+    They are never made in inference mode, as autograd could then not use them in a later call.
+    """
     return lru_cache(32)(torch.inference_mode(False)(function))
 
 

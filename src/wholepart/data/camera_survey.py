@@ -10,10 +10,10 @@ from numpy import ndarray
 
 from wholepart.data.layout import CAMERA_FIELDS, Computed, Field
 from wholepart.errors import InputError
+from wholepart.geometry.checks import has_focal_lengths, holds_rotation
 from wholepart.poses import needs_float64, rigid
 
 BLOCK_VIEWS = 1 << 16
-MAX_SHEAR = 0.02  # The cosine between two axes of a rotation that was printed with two digits.
 LARGEST = np.finfo(np.float32).max
 
 Read = Callable[[str, slice], ndarray]
@@ -68,12 +68,11 @@ def _faults(block: Mapping[str, ndarray]) -> Iterator[tuple[str, str, Bool[ndarr
     for name, array in block.items():
         yield name, "is NaN or infinite", ~(np.abs(array) <= LARGEST).all(tuple(range(2, array.ndim)))
     if "pose" in block:
-        axes = block["pose"][..., :3, :3]
         with np.errstate(all="ignore"):  # Padding may hold anything.
-            shear = np.abs(axes.mT @ axes - np.eye(3)).max((2, 3))
-            handedness = np.linalg.det(axes)
-        yield "pose", "holds no rotation", ~(shear <= MAX_SHEAR)
+            handedness = np.linalg.det(block["pose"][..., :3, :3])
+        yield "pose", "holds no rotation", ~holds_rotation(torch.from_numpy(block["pose"])).numpy()
         yield "pose", "is mirrored: one of its axes is negated", handedness < 0
         yield "pose", "is transposed: its last row is not 0, 0, 0, 1", np.abs(block["pose"][..., 3, :3]).max(2) > 1e-3
     if "intrinsics" in block:
-        yield "intrinsics", "has a focal length that is not positive", block["intrinsics"][..., :2].min(2) <= 0
+        intrinsics = torch.from_numpy(block["intrinsics"].astype(float))
+        yield "intrinsics", "has a focal length that is not positive", ~has_focal_lengths(intrinsics).numpy()

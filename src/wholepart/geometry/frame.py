@@ -80,8 +80,8 @@ class Frame:
         """A batch of cameras as projections of canonical points, as `geometry/projection.py` describes them."""
         assert cameras.size is not None
         pose, intrinsics = checked_pinholes(cameras)
-        rotation = (rotation_of(pose).mT @ pose.new_tensor(self.axes)).mT
-        eye = self.from_world(pose[..., :3, 3] - pose.new_tensor(self.origin))
+        rotation = (rotation_of(pose).mT @ pose.new_tensor(self.axes)).mT.float()
+        eye = self.from_world(pose[..., :3, 3] - pose.new_tensor(self.origin)).float()
         return projection_matrices(rotation, eye, intrinsics, cameras.size, float(self.distance))
 
     def check_in_view(self, projections: Float[Tensor, "B V 3 4"], valid: Bool[Tensor, "B V"]) -> None:

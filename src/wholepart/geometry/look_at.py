@@ -9,8 +9,8 @@ from torch import Tensor
 def pose_of(
     right: Float[np.ndarray, "*batch 3"], back: Float[np.ndarray, "*batch 3"], eye: Float[np.ndarray, "*batch 3"]
 ) -> Float[np.ndarray, "*batch 4 4"]:
-    """Camera-to-world poses in float64, from two of their unit axes and their centres."""
-    pose = np.zeros((*eye.shape[:-1], 4, 4))
+    """Camera-to-world poses, from two of their unit axes and their centres."""
+    pose = np.zeros((*eye.shape[:-1], 4, 4), eye.dtype)
     pose[..., :3, :] = np.stack([right, np.cross(back, right), back, eye], -1)
     pose[..., 3, 3] = 1
     return pose

@@ -16,7 +16,7 @@ from wholepart.models.config import Config
 from wholepart.models.rig import Rig
 from wholepart.randomness import seeded
 from wholepart.scene import Scene
-from wholepart.tensors import Array, ordinary
+from wholepart.tensors import Array
 from wholepart.views import Views
 
 
@@ -164,7 +164,8 @@ class Model(nn.Module, ABC):
     def _admit(self, views: Views) -> Views:
         if not isinstance(views, Views):
             raise InputError(f"expected Views, not {type(views).__name__}; wrap arrays as Views(image, pose=...)")
-        views = views.batched().to(self.device).map(ordinary)
+        # Autograd cannot use tensors that were made in inference mode, but it can use their copies.
+        views = views.batched().to(self.device).map(lambda tensor: tensor.clone() if tensor.is_inference() else tensor)
         if not views.valid.any(1).all():
             raise InputError(
                 "a scene has only padding among its observed views; observe a view that 'valid' marks true"

@@ -3,10 +3,11 @@
 from itertools import pairwise
 
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 
-class Reduced:
+class BFloat16Runner:
     """Runs modules in bfloat16 on a CPU that has instructions for it, where matrix products are four times as fast.
 
     Unlike a block of autocast for each call, it converts a module's weights once, however often that runs.
@@ -35,10 +36,11 @@ def mlp(*sizes: int, activation: type[nn.Module] = nn.SiLU, gain: float = 1.0) -
     return nn.Sequential(*[module for linear in linears for module in (activation(), linear)][1:])
 
 
-def standardised(values: Tensor) -> Tensor:
+def standardised(values: Float[Tensor, "*batch C"]) -> Float[Tensor, "*batch C"]:
     """Along the last axis, as MulMON feeds a gradient to a network."""
     return (values - values.mean(-1, keepdim=True)) / (values.std(-1, keepdim=True) + 1e-5)
 
 
-def mean_over_views(values: Tensor, valid: Tensor) -> Tensor:
+def mean_over_views(values: Float[Tensor, "B V"], valid: Bool[Tensor, "B V"]) -> Float[Tensor, " B"]:
+    """Over the valid views; 0 for a scene that has none."""
     return (values * valid).sum(1) / valid.sum(1).clamp(min=1)

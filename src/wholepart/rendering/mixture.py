@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from jaxtyping import Float
 from torch import Tensor
 
 
@@ -11,25 +12,26 @@ from torch import Tensor
 class Layers:
     """What K slots show at P pixels of V views."""
 
-    colour: Tensor
-    """(B, V, K, 3, P)."""
-    logit: Tensor
-    """(B, V, K, P): the masks are its softmax over slots."""
-    shade: Tensor | None = None
-    """(B, V, P): the factor by which the objects' shadows have darkened slot 0."""
-    nearness: Tensor | None = None
-    """(B, V, K - 1): larger for an object in front."""
+    colour: Float[Tensor, "B V K 3 P"]
+    logit: Float[Tensor, "B V K P"]
+    """The masks are its softmax over slots."""
+    shade: Float[Tensor, "B V P"] | None = None
+    """The factor by which the objects' shadows have darkened slot 0."""
+    nearness: Float[Tensor, "B V K-1"] | None = None
+    """Larger for an object in front."""
 
     @cached_property
-    def log_masks(self) -> Tensor:
+    def log_masks(self) -> Float[Tensor, "B V K P"]:
         return self.logit.log_softmax(2)
 
-    def blend(self) -> Tensor:
-        """The mixture's mean, (B, V, 3, P)."""
+    def blend(self) -> Float[Tensor, "B V 3 P"]:
+        """The mixture's mean."""
         return (self.logit.softmax(2)[:, :, :, None] * self.colour).sum(2)
 
-    def nll(self, target: Tensor, sigma: float, *, per_channel: bool, floor: float = 0.0) -> Tensor:
-        """Negative log-likelihood (B, V, P) of colours (B, V, 3, P). With `per_channel`, each picks its own slot.
+    def nll(
+        self, target: Float[Tensor, "B V 3 P"], sigma: float, *, per_channel: bool, floor: float = 0.0
+    ) -> Float[Tensor, "B V P"]:
+        """The negative log-likelihood of colours. With `per_channel`, each channel picks its own slot.
 
         `floor` is added to every mask.
         """
@@ -37,7 +39,7 @@ class Layers:
         log_masks = ((self.logit.softmax(2) + floor).log() if floor else self.log_masks)[:, :, :, None]
         joint = log_masks.add(error if per_channel else error.sum(3, keepdim=True), alpha=-0.5 / sigma**2)
         peak = joint.detach().amax(2, keepdim=True)
-        # The floor changes nothing in float32, and keeps exp off its slow path for very negative numbers.
+        # The clamp changes nothing in float32, and keeps exp off its slow path for very negative numbers.
         likelihood = (joint - peak).clamp(min=-30).exp().sum(2).log() + peak[:, :, 0]
         return 3 * log_normaliser(sigma) - likelihood.sum(2)
 

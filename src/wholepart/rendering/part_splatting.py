@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wholepart.rendering.compositing import occlude
+from wholepart.rendering.compositing import compositing_weights
 from wholepart.rendering.floor_shadows import CASTERS, Lighting
 from wholepart.rendering.splatting import monomials, project_gaussians, splat
 from wholepart.tensors import Bundle
@@ -146,7 +146,7 @@ def render_parts(
     opacity = 1 - (-density.squeeze(3).clamp(max=GREATEST_DENSITY).square()).exp()  # (B, V, K, P)
     alpha = opacity * parts.presence[:, None, :, None]
     centre_depth = depth.detach().mean(-1)
-    weight, transmittance = occlude(alpha, centre_depth)
+    weight, transmittance = compositing_weights(alpha, centre_depth)
 
     # Light adds up, and sRGB colours are about its square root. Blending the colours would shrink every dark object.
     behind = lighting.shading(shadow_conics, parts.presence, pixels.monomials) * pixels.background

@@ -1,61 +1,78 @@
-"""The pixels that a likelihood is computed on: all of them, or a weighted sample."""
+"""The pixels that a likelihood is computed on: all of them, or an importance sample."""
 
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.functional import pad
 
-from wholepart.tensors import constant, ordinary
+from wholepart.tensors import constant
 
 
 @dataclass
 class Pixels:
-    """P places in each view. Weighted sums over them estimate sums over the image."""
+    """P points in each view. Sums over them, weighted by `area`, estimate sums over the image."""
 
-    at: Tensor
-    """(B, V, P, 2) or (P, 2): x and y in [-1, 1]."""
+    uv: Float[Tensor, "*views P 2"]
+    """x and y in [-1, 1]: each view's own, or the same for all."""
     size: tuple[int, int] | None = None
     """(height, width) when these are all the pixels of an image, row by row."""
-    colour: Tensor | None = None
-    """(B, V, 3, P): the observed colours."""
-    area: Tensor | float = 1.0
-    """(B, V, P): how many pixels each one stands for."""
+    colour: Float[Tensor, "B V C P"] | None = None
+    """The observed colours."""
+    area: Float[Tensor, "B V P"] | float = 1.0
+    """How many pixels each one stands for."""
 
-    def ordinary(self) -> "Pixels":
-        """See `tensors.ordinary`."""
-        return Pixels(*(ordinary(part) if isinstance(part, Tensor) else part for part in vars(self).values()))  # type: ignore[arg-type]
+    @staticmethod
+    def grid(size: tuple[int, int], device: torch.device) -> "Pixels":
+        """All pixels of an image that is yet to be rendered."""
+        return Pixels(pixel_grid(size, device), size)
 
 
 @constant
-def lattice(size: tuple[int, int], device: torch.device) -> Pixels:
-    """The centres of all pixels."""
-    rows, columns = ((torch.arange(n, device=device) + 0.5) * 2 / n - 1 for n in size)
-    return Pixels(torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1), size)
+def pixel_grid(size: tuple[int, int], device: torch.device) -> Float[Tensor, "P 2"]:
+    """The `uv` of the centres of all pixels, row by row."""
+    rows, columns = ((torch.arange(side, device=device) + 0.5) * 2 / side - 1 for side in size)
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1)
 
 
-def all_pixels(image: Tensor) -> Pixels:
-    """Every pixel of images (B, V, 3, H, W)."""
+def all_pixels(image: Float[Tensor, "B V C H W"]) -> Pixels:
     size = image.shape[-2], image.shape[-1]
-    return Pixels(lattice(size, image.device).at, size, image.flatten(-2))
+    return Pixels(pixel_grid(size, image.device), size, image.flatten(-2))
 
 
-def pixel_chances(busy: Tensor, margin: int, floor: float) -> Tensor:
-    """Probabilities (B, V, H * W) that favour busy pixels (B, V, H, W), and those within `margin` of one.
+def foreground_probabilities(
+    is_foreground: Bool[Tensor, "B V H W"], margin: int, floor: float
+) -> Float[Tensor, "B V H*W"]:
+    """Probabilities that favour the foreground, and the pixels `margin` away from it.
 
-    Any other pixel is drawn about `floor` times as often.
+    Any other pixel is sampled about `floor` times as often.
     """
-    (height, width), wide = busy.shape[-2:], nn.functional.pad(busy, (margin,) * 4)
+    height, width = is_foreground.shape[-2:]
+    wide = pad(is_foreground, (margin,) * 4)
     wide = wide[..., :width] | wide[..., margin:-margin] | wide[..., -width:]
-    chance = (wide[..., :height, :] | wide[..., margin:-margin, :] | wide[..., -height:, :]).flatten(2) + floor
-    return chance / chance.sum(-1, keepdim=True)
+    weight = (wide[..., :height, :] | wide[..., margin:-margin, :] | wide[..., -height:, :]).flatten(2) + floor
+    return weight / weight.sum(-1, keepdim=True)
 
 
-def some_pixels(image: Tensor, chance: Tensor, count: int, *, random: bool) -> Pixels:
-    """`count` pixels a view, one from each equal share of `chance`. With `random`, weighted sums are unbiased."""
-    shape = (*chance.shape[:2], count)
+def sample_pixels(
+    image: Float[Tensor, "B V C H W"],
+    count: int,
+    probability: Float[Tensor, "B V H*W"] | None = None,
+    *,
+    random: bool = True,
+) -> Pixels:
+    """A stratified sample: `count` pixels a view, one from each equal share of the probability, by default uniform.
+
+    With `random`, weighted sums are unbiased. Without, the middle of each share is taken, which is always the same.
+    """
+    height, width = image.shape[-2:]
+    if probability is None:
+        probability = torch.ones_like(image[:, :, 0]).flatten(2) / (height * width)
+    shape = (*probability.shape[:2], count)
     jitter = torch.rand(shape, device=image.device) if random else torch.full(shape, 0.5, device=image.device)
-    shares = (torch.arange(count, device=image.device) + jitter) / count
-    index = torch.searchsorted(chance.cumsum(-1), shares).clamp(max=chance.shape[-1] - 1)
-    at = all_pixels(image).at[index]
+    quantiles = (torch.arange(count, device=image.device) + jitter) / count
+    index = torch.searchsorted(probability.cumsum(-1), quantiles).clamp(max=height * width - 1)
+    uv = pixel_grid((height, width), image.device)[index]
     colour = image.flatten(-2).take_along_dim(index[:, :, None], -1)
-    return Pixels(at, None, colour, 1 / (count * chance.gather(-1, index)))
+    return Pixels(uv, None, colour, 1 / (count * probability.gather(-1, index)))

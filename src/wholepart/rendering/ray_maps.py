@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from wholepart.geometry.projection import back_projection, extent
 from wholepart.images import enlarge, fit_inside, read_maps
-from wholepart.rendering.pixels import lattice
+from wholepart.rendering.pixels import pixel_grid
 
 RAY_FEATURES = 27  # a ray's direction and two of its points, with their sines and cosines
 GRID_SIDE = 14  # The smooth function is computed on a grid this wide, and interpolated.
@@ -43,7 +43,7 @@ class RayMaps:
         eye, to_ray = back_projection(camera)
         to_ray = to_ray * pad(extent(size, camera.device), (0, 1), value=1)  # It now takes uv.
         grid = fit_inside(size, GRID_SIDE)
-        direction = to_ray[..., :2] @ lattice(grid, camera.device).at.T + to_ray[..., 2:]  # (B, V, 3, P)
+        direction = to_ray[..., :2] @ pixel_grid(grid, camera.device).T + to_ray[..., 2:]  # (B, V, 3, P)
         direction = direction * (direction * direction).sum(-2, keepdim=True).rsqrt()
         # A ray is described by its point nearest to the origin, so that it is the same from every eye along it.
         nearest = eye - (eye * direction).sum(-2, keepdim=True) * direction
@@ -63,7 +63,7 @@ class RayMaps:
 
     def image(self, size: tuple[int, int]) -> Float[Tensor, "B V C H W"]:
         """At every pixel, as colours in [0, 1]."""
-        sharp = self._texture_at(lattice(size, self.smooth.device).at).unflatten(-1, size)
+        sharp = self._texture_at(pixel_grid(size, self.smooth.device)).unflatten(-1, size)
         return enlarge(self.smooth, size).add_(sharp).clamp_(0, 1)
 
     def _texture_at(self, uv: Float[Tensor, "*views P 2"]) -> Float[Tensor, "B V C P"]:

@@ -10,9 +10,9 @@ from wholepart.errors import InputError
 from wholepart.files import replacing
 from wholepart.models import family
 from wholepart.models.config import Config
+from wholepart.runs import migrations
 from wholepart.version import __version__
 
-FORMAT = 1
 RECORD = "run.json"
 BUNDLED = Path(__file__).parents[1] / "weights"
 
@@ -52,22 +52,22 @@ class Record:
         try:
             values = json.loads(path.read_bytes())
             version = values["format"]
-            if version == FORMAT:
-                values["config"] = family(values["model"]).preset(values["preset"]).changed(values["config"])
+            if version in range(1, migrations.FORMAT + 1):
+                settings = migrations.migrated_settings(values["model"], values["config"], int(version))
+                values["config"] = family(values["model"]).preset(values["preset"]).changed(settings)
                 return Record(**{field.name: values[field.name] for field in fields(Record)})
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error}); restore it from a copy") from error
         raise InputError(
-            f"{path} has format {version!r}, but this wholepart reads format {FORMAT}; "
+            f"{path} has format {version!r}, but this wholepart reads formats up to {migrations.FORMAT}; "
             "if a newer wholepart wrote it, upgrade"
         )
 
     def write(self, folder: Path) -> None:
-        lines = (
-            f" {json.dumps(name)}: {json.dumps(value)}" for name, value in {"format": FORMAT, **asdict(self)}.items()
-        )
+        values = {"format": migrations.FORMAT, **asdict(self)}
+        lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in values.items())
         with replacing(folder / RECORD) as target:
             target.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 

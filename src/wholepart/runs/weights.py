@@ -12,6 +12,7 @@ from wholepart.models import family
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
 from wholepart.randomness import seeded
+from wholepart.runs.migrations import migrated_tensors
 from wholepart.runs.record import RECORD, Record, find_run
 from wholepart.tensor_file import read_tensors
 
@@ -44,7 +45,9 @@ def build(record: Record) -> Model:
 
 
 def restore(model: Model, weights: Mapping[str, Tensor], origin: Path) -> None:
+    """Loads weights of any format."""
     own = model.state_dict()
+    weights = migrated_tensors(model.name, vars(model.config), weights, own)
     for name in sorted(own.keys() | weights.keys()):
         if name not in own or name not in weights or own[name].shape != weights[name].shape:
             raise InputError(

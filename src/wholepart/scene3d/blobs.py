@@ -24,7 +24,7 @@ from wholepart.rendering.part_splatting import (
     render_parts,
     surface_radius,
 )
-from wholepart.rendering.pixels import lattice
+from wholepart.rendering.pixels import pixel_grid
 from wholepart.scene import Rendering
 from wholepart.scene3d.gaussians import HALF_WIDTH, NO_OWNER, AlphaGaussians, Background, Gaussians
 from wholepart.scene3d.ray_background import RayBackground
@@ -129,7 +129,7 @@ class Blobs(Gaussians):
         rows = torch.arange(max(1, objects), device=camera.device)
         members = (drawn._part_owner[:, None, None] == rows[:, None]).float()  # (S, 1, objects, parts)
 
-        xy = lattice(size, camera.device).at * extent(size, camera.device)
+        xy = pixel_grid(size, camera.device) * extent(size, camera.device)
         bands = []
         for band, behind in zip(xy.split(BAND_PIXELS), bare.flatten(-2).split(BAND_PIXELS, -1), strict=True):
             pixels = PixelBatch.of(camera, band, behind)

@@ -10,7 +10,7 @@ from torch.nn.functional import silu
 from wholepart.cameras import Cameras
 from wholepart.geometry.projection import extent, projection_matrices
 from wholepart.rendering.floor_shadows import Lighting
-from wholepart.rendering.pixels import lattice
+from wholepart.rendering.pixels import pixel_grid
 from wholepart.rendering.ray_maps import RayMaps, ground_depth
 from wholepart.scene3d.gaussians import Background
 
@@ -65,7 +65,7 @@ class RayBackground(Background):
     ) -> tuple[Float[Tensor, "S V 3 H W"], Float[Tensor, "S V H W"]]:
         """As `render`, from its `projections`. The depth is the floor's; walls have no geometry."""
         image = RayMaps.of(camera, size, self._perceptron, self.texture, self.texture_height).image(size)
-        xy = lattice(size, camera.device).at * extent(size, camera.device)
+        xy = pixel_grid(size, camera.device) * extent(size, camera.device)
         depth = ground_depth(camera, xy, self.support_height) * self.camera_distance[:, None, None]
         return image, depth.unflatten(-1, size)
 

@@ -4,13 +4,16 @@ import json
 import shutil
 import warnings
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from wholepart.errors import DataWarning, InputError
 from wholepart.files import replacing
 from wholepart.models.base import Model
+from wholepart.runs import migrations
 from wholepart.runs.weights import restore
 from wholepart.tensor_file import read_tensors, write_tensors
 from wholepart.training.geco import Geco
@@ -27,12 +30,27 @@ class State:
     geco: Geco | None = None
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)
     """The ``state`` part of the current stage's optimiser, by parameter number."""
+    stored_format: int | None = None
+    """Of the checkpoint that those numbers come from, until an optimiser has taken them."""
+
+    def take_moments(self, model: Model, optimiser: Optimizer) -> dict[int, dict[str, Tensor]]:
+        """`optimiser`, numbered as this optimiser numbers its parameters."""
+        if self.stored_format is not None:
+            name_of = {parameter: name for name, parameter in model.named_parameters()}
+            groups = [[name_of[parameter] for parameter in group["params"]] for group in optimiser.param_groups]
+            number = {name: i for i, name in enumerate(chain(*groups))}
+            stored = (migrations.in_stored_order(model.name, vars(model.config), g, self.stored_format) for g in groups)
+            names = enumerate(chain(*stored))
+            self.optimiser = {number[name]: self.optimiser[i] for i, name in names if i in self.optimiser}
+            self.stored_format = None
+        return self.optimiser
 
 
 def write_checkpoint(folder: Path, model: Model, state: State) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     tensors |= {f"{i}/{name}": tensor for i, moments in state.optimiser.items() for name, tensor in moments.items()}
-    plain = {"position": asdict(state.position), "geco": state.geco and asdict(state.geco)}
+    plain: dict[str, object] = {"position": asdict(state.position), "geco": state.geco and asdict(state.geco)}
+    plain["format"] = state.stored_format or migrations.FORMAT
     write_tensors(folder / CHECKPOINT, tensors, {"state": json.dumps(plain)})
     with replacing(folder / SPARE) as target:
         shutil.copyfile(folder / CHECKPOINT, target)
@@ -61,7 +79,8 @@ def _read(path: Path, model: Model) -> State:
     try:
         plain = json.loads(metadata["state"])
         geco = plain["geco"] and Geco(**plain["geco"])
-        return State(Position(**plain["position"]), geco, {int(i): moments for i, moments in groups.items()})
+        optimiser = {int(i): moments for i, moments in groups.items()}
+        return State(Position(**plain["position"]), geco, optimiser, int(plain.get("format", 1)))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is damaged ({error}); restore it from a copy, or delete it to start afresh"

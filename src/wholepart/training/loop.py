@@ -60,7 +60,7 @@ class Loop:
             self._measure(stage.begin, stage)
             state.geco = Geco.starting_at(stage.beta) if stage.constraint else None
         optimiser = make_optimiser(stage)
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": state.optimiser})
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": state.take_moments(self.model, optimiser)})
         if not at.stage_step:  # start-up and measuring come out of the whole budget, not out of this stage's share
             at.seconds = at.stage_start_seconds = self._clock()[0]
         skips, saved = 0, at.seconds

@@ -8,6 +8,7 @@ from PIL import Image
 
 from wholepart.data.scene_set import SceneSet
 from wholepart.geometry.frame import Frame
+from wholepart.geometry.look_at import meeting_point
 
 SCENES = 64  # whose cameras are looked at
 OPENCV = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
@@ -84,12 +85,11 @@ def _cameras(scenes: SceneSet) -> tuple[np.ndarray, np.ndarray] | None:
 def _meeting(pose: np.ndarray) -> tuple[float, float]:
     """Of the point nearest to all axes: the mean cosine, and mean sine, of its angle from a camera's forward."""
     eye, forward = pose[:, :3, 3], -pose[:, :3, 2] / np.linalg.norm(pose[:, :3, 2], axis=1, keepdims=True)
-    across = np.eye(3) - forward[:, :, None] * forward[:, None]
-    if (
-        np.linalg.eigvalsh(across.mean(0))[0] < 0.01
-    ):  # nearly parallel axes meet nowhere: only a close meeting is better
+    centres = torch.from_numpy(eye)
+    point, firmness = meeting_point(centres, torch.from_numpy(forward), centres.mean(0), pull=1e-9)
+    if firmness < 0.01:  # Nearly parallel axes meet nowhere, and only a close meeting is better than that.
         return 0.0, 0.3
-    towards = np.linalg.solve(across.mean(0), (across @ eye[..., None]).mean(0))[:, 0] - eye
+    towards = point.numpy() - eye
     cosine = (towards * forward).sum(1) / (np.linalg.norm(towards, axis=1) + 1e-4 * np.abs(eye[:, 2]).max() + 1e-30)
     return float(cosine.mean()), float(np.sqrt(1 - cosine.clip(-1, 1) ** 2).mean())
 

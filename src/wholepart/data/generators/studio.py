@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from wholepart.geometry.look_at import pose_of
+
 SUPERSAMPLING = 2
 SHOWN, HIDDEN = 0, 5  # geom groups
 
@@ -89,9 +91,7 @@ def orbit(azimuth: np.ndarray, elevation: np.ndarray, distance: float, height: f
     """Level poses (V, 4, 4) that look at the point (0, 0, height). Angles are in radians."""
     back = np.stack([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)], 1)
     right = np.stack([-np.sin(azimuth), np.cos(azimuth), np.zeros_like(azimuth)], 1)
-    pose = np.tile(np.eye(4), (len(back), 1, 1))
-    pose[:, :3] = np.stack([right, np.cross(back, right), back, distance * back + [0, 0, height]], 2)
-    return pose
+    return pose_of(right, back, distance * back + [0, 0, height])
 
 
 def any_hue(rng: np.random.Generator, saturation: tuple[float, float], value: tuple[float, float]) -> list[float]:

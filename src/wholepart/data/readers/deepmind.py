@@ -15,11 +15,12 @@ from numpy import ndarray
 from wholepart.data.layout import Computed, Field
 from wholepart.data.provenance import Provenance
 from wholepart.data.readers.files import load, reading, some
-from wholepart.data.readers.optics import centred_intrinsics, pose_of
+from wholepart.data.readers.optics import centred_intrinsics
 from wholepart.data.readers.splits import SPELLINGS, Split
 from wholepart.data.readers.tfrecord import Records, floats, octets, strings
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import DataWarning, InputError
+from wholepart.geometry.look_at import pose_of
 
 PATTERN = r".*\.tfrecords?(-\d+-of-\d+)?(\.gz|\.zlib)?"
 SPLIT_WORD = re.compile(rf"(?:^|[-_.])({'|'.join(SPELLINGS)})(?=[-_.])")
@@ -114,7 +115,7 @@ def _gqn_pose(example: Example) -> Float[ndarray, "V 4 4"]:
     eye, yaw, pitch = _gqn_cameras(example)
     forward = np.stack([np.cos(yaw) * np.cos(pitch), -np.sin(yaw) * np.cos(pitch), np.sin(pitch)], -1)
     right = np.stack([-np.sin(yaw), -np.cos(yaw), np.zeros_like(yaw)], -1)
-    return pose_of(right, forward, eye)
+    return pose_of(right, -forward, eye)
 
 
 def _gqn_viewpoint(example: Example) -> Float[ndarray, "V 7"]:

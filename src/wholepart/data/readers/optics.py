@@ -10,6 +10,7 @@ from numpy import ndarray
 from wholepart.data.readers.lenses import Distortion, Lens
 from wholepart.data.window import Size
 from wholepart.errors import InputError
+from wholepart.geometry.look_at import pose_of
 from wholepart.poses import intrinsics_of
 
 OPENCV_AXES = np.diag([1.0, -1, -1, 1])  # A pose times this changes between OpenCV's axes and OpenGL's.
@@ -34,21 +35,12 @@ def lens_from_matrix(matrix: Any, distortion: Distortion | None = None) -> Lens:
     return Lens(fx, fy, cx, cy, distortion)
 
 
-def pose_of(
-    right: Float[ndarray, "*batch 3"], forward: Float[ndarray, "*batch 3"], eye: Float[ndarray, "*batch 3"]
-) -> Float[ndarray, "*batch 4 4"]:
-    pose = np.zeros((*eye.shape[:-1], 4, 4), eye.dtype)
-    pose[..., :3, :] = np.stack([right, np.cross(right, forward), -forward, eye], -1)
-    pose[..., 3, 3] = 1
-    return pose
-
-
 def facing_origin(eye: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch 4 4"]:
     """Upright cameras in a world with z up."""
     forward = -eye / (np.linalg.norm(eye, axis=-1, keepdims=True) + 1e-30)
     yaw = np.arctan2(forward[..., 1], forward[..., 0])
     right = np.stack([np.sin(yaw), -np.cos(yaw), np.zeros_like(yaw)], -1)
-    return pose_of(right, forward, eye).astype(np.float32)
+    return pose_of(right, -forward, eye).astype(np.float32)
 
 
 def centred_intrinsics(focal: float, scenes: int, views: int, size: Size) -> Float[ndarray, "S V 4"]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from wholepart.distributions.concrete import relaxed_bernoulli
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.air.config import AIRConfig
 from wholepart.models.air.networks import FastNetworks, PaperNetworks
@@ -14,7 +15,8 @@ from wholepart.models.base import Stage, Terms
 from wholepart.models.layered.model import Found, LayeredModel, trained_size
 from wholepart.models.layered.scene import Stack
 from wholepart.models.rig import Rig
-from wholepart.parts.windows import Window
+from wholepart.parts.colours import median_colour
+from wholepart.parts.spatial_transformer import AttentionWindow
 from wholepart.rendering.mixture import log_normaliser
 from wholepart.views import Views
 
@@ -86,7 +88,7 @@ class AIR(LayeredModel):
         )
 
     def _paste(self, latent: Tensor) -> Tensor:
-        return Window.of_pose(latent[:, :4], self.size, self.networks.cells).paste(
+        return AttentionWindow.of_pose(latent[:, :4], self.size, self.networks.cells).paste(
             self.networks.patch(latent[:, 4:]), self.size
         )
 
@@ -103,10 +105,9 @@ class AIR(LayeredModel):
         canvas, exists = background.detach().expand_as(image), image.new_ones(len(image))
         for _ in range(self.config.slots):
             logit, where, state = networks.where(image, canvas, state)
-            what = networks.what(image, canvas, Window.of_pose(pose := pick(where), self.size, networks.cells))
+            what = networks.what(image, canvas, AttentionWindow.of_pose(pose := pick(where), self.size, networks.cells))
             patch = self._paste(latent := torch.cat([pose, pick(what)], 1))
-            noisy = logit if temperature is None else logit + torch.rand_like(logit).logit(1e-6)
-            exists = exists * ((noisy / temperature).sigmoid() if temperature else noisy > 0)
+            exists = exists * (logit > 0 if temperature is None else relaxed_bernoulli(logit, temperature, 1e-6))
             canvas = canvas + (exists[:, None, None, None] * patch).detach()
             rows.append((latent, where.kl(Gaussian(mean, 2 * deviation.log())) + what.kl(), logit, exists, patch))
         latent, kl, logit, exists, patches = (torch.stack(column, 1) for column in zip(*rows, strict=True))
@@ -117,7 +118,7 @@ class AIR(LayeredModel):
         ramp = min(1.0, step / RAMP) if fast else 1.0
         steps = self._steps(image, 1 - 0.6 * ramp if fast else 2 * 0.25**progress)
         error, chance = steps.error(image), steps.logit.detach().sigmoid().cumprod(1)
-        drift = (steps.background.flatten(1) - image.flatten(2).median(2).values).square().sum(1) * image[0, 0].numel()
+        drift = (steps.background.flatten(1) - median_colour(image)).square().sum(1) * image[0, 0].numel()
         kl = config.beta * ((steps.kl * (chance + 0.05 if fast else 1)).sum(1) + steps.background_kl)
         priors = (
             kl + config.presence_beta * count_kl(steps.logit, config.more) + 0.01 * fast * steps.logit.square().sum(1)

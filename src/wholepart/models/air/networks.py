@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.geometry.nms import highest_cell
+from wholepart.parts.backgrounds import FlatBackground
 from wholepart.parts.colours import likeness, strongest_colour
 from wholepart.parts.layers import mlp
-from wholepart.parts.windows import Window
+from wholepart.parts.spatial_transformer import AttentionWindow
 
 State = tuple[Tensor, Tensor]
 
@@ -50,7 +52,7 @@ class PaperNetworks(nn.Module):
         after = self.memory(self.look(2 * torch.cat([image, canvas], 1) - 1), state)
         return self.presence(after[0])[:, 0], Gaussian.of(self.pose(after[0])), after
 
-    def what(self, image: Tensor, canvas: Tensor, window: Window) -> Gaussian:
+    def what(self, image: Tensor, canvas: Tensor, window: AttentionWindow) -> Gaussian:
         return Gaussian.of(self.read(2 * window.crop(torch.cat([image, canvas], 1)) - 1))
 
 
@@ -70,28 +72,25 @@ class FastNetworks(nn.Module):
         self.read = nn.Sequential(encoder(2, frame, layers, 256), mlp(256, 2 * latent, gain=0.3))
         self.outline, cells = mlp(latent - 3, 128, 256, self.cells**2, gain=0.1), torch.linspace(-1, 1, self.cells)
         self.blob = nn.Parameter((0.5 - 4 * (cells[:, None].square() + cells.square())).clamp(min=-4))
+        self.background = FlatBackground()
 
     def background_belief(self, image: Tensor) -> Gaussian:
-        mean = 2 * image[:, :, ::3, ::3].flatten(2).median(2).values - 1
+        mean = self.background.infer(image)
         return Gaussian(mean, torch.full_like(mean, -12.0))
-
-    def background(self, latent: Tensor) -> Tensor:
-        return (latent[..., None, None] + 1) / 2
 
     def where(self, image: Tensor, canvas: Tensor, state: State | None) -> tuple[Tensor, Gaussian, State]:
         left, size = image - canvas, (image.shape[2], image.shape[3])
         heat = nn.functional.adaptive_avg_pool2d(left.abs().amax(1, keepdim=True).square(), 12)
         for _ in range(2):
             heat = nn.functional.avg_pool2d(heat, 3, 1, 1)
-        place = heat.flatten(1).argmax(1)
-        shift = ((torch.stack([place % 12, place // 12], 1) - 5.5) / 6).clamp(-0.7, 0.7).atanh()
+        shift = ((highest_cell(heat[:, 0])[1] - 5.5) / 6).clamp(-0.7, 0.7).atanh()
         start = nn.functional.pad(shift, (0, 2), value=0.3)
-        features = self.look(_glimpse(Window.of_pose(start, size, self.cells).crop(left))[0])
+        features = self.look(_glimpse(AttentionWindow.of_pose(start, size, self.cells).crop(left))[0])
         after = self.memory(features, state)
         logit, mean, log_variance = self.head(torch.cat([features, after[0]], 1)).split([1, 4, 4], 1)
         return 2 + 3 * logit[:, 0], Gaussian(start + 0.5 * mean.tanh(), log_variance - 8), after
 
-    def what(self, image: Tensor, canvas: Tensor, window: Window) -> Gaussian:
+    def what(self, image: Tensor, canvas: Tensor, window: AttentionWindow) -> Gaussian:
         glimpse, tint = _glimpse(window.detach().crop(image - canvas))
         belief, pad = Gaussian.of(self.read(glimpse)), nn.functional.pad
         mean = torch.cat([tint * (1 + 0.2 * belief.mean[:, :3]), belief.mean[:, 3:]], 1)

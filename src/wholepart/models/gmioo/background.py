@@ -1,22 +1,12 @@
-"""The fast networks' background: one colour, or a few learned maps to which each image's latent gives colours."""
+"""The fast networks' textured background: a few learned maps to which each image's latent gives colours."""
 
 import torch
 from torch import Tensor, nn
 
 from wholepart.images import fit_inside, resize
-from wholepart.rendering.backdrop import fit_code, paint, robust_error
+from wholepart.rendering.low_rank import cauchy_loss, curvature, fit_code_to_image, paint_maps
 
 RANK, SIDE = 10, 32
-
-
-class FlatBackground(nn.Module):
-    latent_size = 3
-
-    def infer(self, image: Tensor) -> Tensor:
-        return 2 * image[:, :, ::3, ::3].flatten(2).median(2).values - 1
-
-    def forward(self, latent: Tensor, size: tuple[int, int]) -> Tensor:
-        return (latent[..., None, None] + 1) / 2
 
 
 class TexturedBackground(nn.Module):
@@ -32,13 +22,11 @@ class TexturedBackground(nn.Module):
         self.maps = nn.Parameter(torch.cat([torch.full((3, *self.size), 0.5), basis]))
 
     def infer(self, image: Tensor) -> Tensor:
-        return fit_code(self.maps.flatten(1), resize(image, self.size).flatten(2))
+        return fit_code_to_image(self.maps, image)
 
     def forward(self, latent: Tensor, size: tuple[int, int]) -> Tensor:
-        return resize(paint(self.maps.flatten(1), latent).unflatten(2, self.size), size)
+        return resize(paint_maps(self.maps, latent), size)
 
     def loss(self, image: Tensor) -> Tensor:
-        """Where objects usually stand the data says little: smoothness fills those places in from around them."""
         error = self(self.infer(image), self.size) - resize(image, self.size)
-        bends = sum(self.maps.diff(2, axis).abs().mean() for axis in (1, 2) if self.maps.shape[axis] > 2)
-        return robust_error(error.flatten(2)).mean() + 3 * bends
+        return cauchy_loss(error.flatten(2)).mean() + 3 * curvature(self.maps)

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
-from wholepart.models.gmioo.background import FlatBackground, TexturedBackground
+from wholepart.models.gmioo.background import TexturedBackground
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.posterior import Posterior
 from wholepart.models.gmioo.search import Search
 from wholepart.models.layered.scene import Stack
+from wholepart.parts.backgrounds import FlatBackground
 from wholepart.parts.colours import distance, likeness, strongest_colour
-from wholepart.parts.layers import Reduced, mlp
-from wholepart.parts.windows import Window
+from wholepart.parts.layers import BFloat16Runner, mlp
+from wholepart.parts.spatial_transformer import AttentionWindow
 from wholepart.tensors import Bundle
 
 STATE, TEXTURE = 128, 13
@@ -90,7 +91,7 @@ class FastNetworks(nn.Module):
             background_latent = self.background.infer(image)
             background = self.background(background_latent, size)
         background_kl = Gaussian(background_latent, torch.full_like(background_latent, NARROW)).kl()
-        search, run = Search(image, background, slots, self.extent, self.contrast), Reduced()
+        search, run = Search(image, background, slots, self.extent, self.contrast), BFloat16Runner()
         found, posteriors = [self._blank(image) for _ in range(slots)], []
         for turn in range(1 + passes):
             search.begin_pass()
@@ -116,24 +117,24 @@ class FastNetworks(nn.Module):
 
     def decode(self, latent: Tensor, background_latent: Tensor, size: tuple[int, int]) -> Stack:
         _, logit, colour = (
-            part.unflatten(0, latent.shape[:2]) for part in self._decode(latent.flatten(0, 1), size, Reduced())
+            part.unflatten(0, latent.shape[:2]) for part in self._decode(latent.flatten(0, 1), size, BFloat16Runner())
         )
         return Stack(
             logit.sigmoid(), colour, self.background(background_latent, size), torch.zeros_like(latent[..., 0])
         )
 
-    def window(self, pose: Tensor, size: tuple[int, int]) -> Window:
+    def window(self, pose: Tensor, size: tuple[int, int]) -> AttentionWindow:
         """A shift of 1 is half of the image's longer side."""
         centre = (pose[:, :2] * max(size) + pose.new_tensor([size[1] - 1, size[0] - 1])) / 2
-        return Window(centre, (SCALE * pose[:, 2:4]).exp() * (self.extent / self.side), self.side)
+        return AttentionWindow(centre, (SCALE * pose[:, 2:4]).exp() * (self.extent / self.side), self.side)
 
-    def _decode(self, latent: Tensor, size: tuple[int, int], run: Reduced) -> tuple[Tensor, Tensor, Tensor]:
+    def _decode(self, latent: Tensor, size: tuple[int, int], run: BFloat16Runner) -> tuple[Tensor, Tensor, Tensor]:
         """A shape's logits in its own frame and in the image, and its colour. Pasting logits keeps edges sharp."""
         window, (_, shape, appearance) = self.window(latent, size), latent.split(self.groups, 1)
         patch = 4 * run(self.outline, shape[:, 2:]).float().view(-1, 1, self.side, self.side)
         colour = (appearance[:, :3, None, None] + 1) / 2
         if self.texture is not None:
-            coarse = Window(window.centre, 2 * window.step, self.side // 2)
+            coarse = AttentionWindow(window.centre, 2 * window.step, self.side // 2)
             texture = self.texture(appearance[:, 3:]).view(-1, 3, coarse.cells, coarse.cells)
             colour = colour + coarse.paste(self.contrast * texture, size)
         return patch, window.paste(patch + CLEAR, size)[:, 0] - CLEAR, colour
@@ -148,7 +149,9 @@ class FastNetworks(nn.Module):
         blank.shape_logit.fill_(-CLEAR)
         return blank
 
-    def _update(self, seen: Tensor, background: Tensor, start: Tensor, old: Slot, run: Reduced, *, draw: bool) -> Slot:
+    def _update(
+        self, seen: Tensor, background: Tensor, start: Tensor, old: Slot, run: BFloat16Runner, *, draw: bool
+    ) -> Slot:
         """An object that exists is looked at where it is; any other in a usual window around the pixel `start`."""
         size, exists = (seen.shape[2], seen.shape[3]), old.logit.detach()[:, None] > 0
         start = nn.functional.pad((2 * start - seen.new_tensor([size[1] - 1, size[0] - 1])) / max(size), (0, 2))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wholepart.distributions.concrete import relaxed_bernoulli
 from wholepart.models.base import Stage, Terms
 from wholepart.models.gmioo.background import TexturedBackground
 from wholepart.models.gmioo.collage import Collages, patches
@@ -64,7 +65,7 @@ def fast_objective(model: "GMIOO", networks: FastNetworks, image: Tensor, step: 
     passes, pasting = min(config.iterations, 1) * (ramp == 1), config.collages > 0 and not config.textured
     losses, sigma = [], config.sigma * networks.contrast * (TEXTURED if config.textured else 1)
     for found in networks(image, config.slots, 0 if pasting and step % REVISIT else passes, draw=True):
-        presence = ((found.logit + torch.rand_like(found.logit).logit(1e-4)) / (1 - 0.6 * ramp)).sigmoid()  # Concrete
+        presence = relaxed_bernoulli(found.logit, 1 - 0.6 * ramp)
         front = (image - found.stack.background).abs().amax((2, 3))
         channels = (front.sum(1) / (front.amax(1) + 1e-6)).clamp(min=1)  # so that white counts no more than red
         error = (found.stack.compose(presence)[0] - image).square().sum((1, 2, 3))

@@ -10,7 +10,7 @@ from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.posterior import Posterior
 from wholepart.models.layered.scene import Stack
-from wholepart.parts.windows import Window
+from wholepart.parts.spatial_transformer import AttentionWindow
 
 WIDTH, POSE_DEVIATION = 256, 0.5
 State = tuple[Tensor, Tensor]
@@ -140,7 +140,10 @@ class PaperNetworks(nn.Module):
     def _decode(self, latent: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor, Tensor]:
         _, shape, appearance = latent.split(self.groups, 1)
         patch = self.outline(shape[:, 2:]).sigmoid()
-        colour, window = (self.appearance(appearance) + 1) / 2, Window.of_pose(latent[:, :4], self.size, self.side)
+        colour, window = (
+            (self.appearance(appearance) + 1) / 2,
+            AttentionWindow.of_pose(latent[:, :4], self.size, self.side),
+        )
         return (patch, colour), window.paste(patch, self.size), window.paste(colour, self.size)
 
     def _update(self, old: Slot, image: Tensor, before: Tensor, after: Tensor, background: Tensor, draw: bool) -> Slot:
@@ -151,11 +154,11 @@ class PaperNetworks(nn.Module):
             itself = behind.lerp(old.own[1], old.logit.sigmoid()[:, None, None, None] * old.own[0])
         return self._slot(where, self.update_what([seen, before, itself, after], old.what), pose, kl, draw)
 
-    def _pose(self, where: State, draw: bool) -> tuple[Tensor, Tensor, Window]:
+    def _pose(self, where: State, draw: bool) -> tuple[Tensor, Tensor, AttentionWindow]:
         belief = Gaussian.of(self.pose_head(where[0]))
         prior = Gaussian(torch.zeros_like(belief.mean), torch.full_like(belief.mean, POSE_DEVIATION**2).log())
         pose = belief.sample() if draw else belief.mean
-        return pose, belief.kl(prior), Window.of_pose(pose, self.size, self.side)
+        return pose, belief.kl(prior), AttentionWindow.of_pose(pose, self.size, self.side)
 
     def _slot(self, where: State, what: State, pose: Tensor, pose_kl: Tensor, draw: bool) -> Slot:
         tau, logit = self.presence_head(torch.cat([where[0], what[0]], 1)).split([2, 1], 1)

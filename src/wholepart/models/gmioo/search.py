@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from wholepart.geometry.nms import highest_cell
 from wholepart.parts.colours import distance
 from wholepart.rendering.compositing import best_order
 
@@ -45,8 +46,8 @@ class Search:
                 torch.minimum(unexplained, self.misses[j], out=unexplained)
                 torch.maximum(covered, self.covers[j], out=covered)
         heat = self.blurs[0] @ (unexplained.clamp(max=self.contrast).square_() @ self.blurs[1].T) * self.untried
-        most, place = heat.flatten(1).max(1)
-        start = torch.stack([self.places[1][place % heat.shape[2]], self.places[0][place // heat.shape[2]]], 1)
+        most, cell = highest_cell(heat)
+        start = torch.stack([self.places[1][cell[:, 0]], self.places[0][cell[:, 1]]], 1)
         if everywhere:
             return torch.arange(len(start), device=start.device), self.seen, start
         due = most > FAINT * math.pi * (self.contrast * self.extent / 4.5).square()

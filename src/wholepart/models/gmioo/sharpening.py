@@ -7,7 +7,7 @@ from torch import Tensor
 
 from wholepart.models.layered.scene import OPAQUE, Stack
 from wholepart.parts.colours import distance, likeness
-from wholepart.rendering.compositing import occlude
+from wholepart.rendering.compositing import compositing_weights
 
 STRAY = 0.01  # the prior share of a pixel that belongs to none of the objects
 
@@ -18,7 +18,7 @@ def sharpened(stack: Stack, present: Tensor, image: Tensor, contrast: Tensor) ->
     assert stack.depth is not None
     front, prior = image - stack.background, stack.shape.flatten(2)
     like = torch.cat([likeness(front, colour - stack.background) for colour in stack.colour.unbind(1)], 1).flatten(2)
-    claim = occlude(prior * (OPAQUE * present[..., None]), stack.depth)[0].mul_(like)
+    claim = compositing_weights(prior * (OPAQUE * present[..., None]), stack.depth)[0].mul_(like)
     seen = like.mul_(claim).div_(claim.sum(1, keepdim=True) + STRAY)
     unexplained = ((distance(front) / contrast).clamp_(max=1).flatten(1)[:, None] - seen.sum(1, keepdim=True)).relu_()
     hidden = torch.baddbmm(unexplained, (stack.depth[:, None] < stack.depth[..., None]).float(), seen)

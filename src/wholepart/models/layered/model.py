@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.cameras import Cameras
-from wholepart.distributions.density import Density
+from wholepart.distributions.mixtures import FittedMixture
 from wholepart.errors import InputError
 from wholepart.images import fit_inside, resize
 from wholepart.models.base import Model, Stage, Terms
@@ -47,9 +47,9 @@ class LayeredModel(Model):
         super().__init__(config, rig)
         self.size, self.groups = trained_size(config, rig), list(groups)
         self.register_buffer("counts", torch.ones(config.slots + 1))
-        self.usual_background = Density(background, 16)
+        self.usual_background = FittedMixture(background, 16)
         sizes = [*groups[:-1], background + groups[-1]]
-        self.usual = nn.ModuleList(Density(size, 64) for size in sizes)
+        self.usual = nn.ModuleList(FittedMixture(size, 64) for size in sizes)
 
     @abstractmethod
     def find(self, image: Tensor, *, draw: bool) -> Found:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.images import resize
-from wholepart.rendering.compositing import occlude
+from wholepart.rendering.compositing import compositing_weights
 from wholepart.scene import Rendering, Scene
 from wholepart.tensors import Bundle
 
@@ -42,7 +42,7 @@ class Stack(Bundle):
     def compose(self, presence: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The image (B, 3, H, W), each object's visible share (B, K, H, W) and the background's (B, 1, H, W)."""
         size, depth = self.shape.shape[2:], torch.zeros_like(presence) if self.depth is None else self.depth
-        share, rest = occlude(self.shape.flatten(2) * (OPAQUE * presence[..., None]), depth)
+        share, rest = compositing_weights(self.shape.flatten(2) * (OPAQUE * presence[..., None]), depth)
         colour = self.colour.flatten(3)
         front = colour[..., 0].mT @ share if colour.shape[3] == 1 else (share[:, :, None] * colour).sum(1)
         image = torch.addcmul(front, rest, self.background.flatten(2))

@@ -5,16 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wholepart.distributions.density import Density
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.distributions.mixtures import FittedMixture
 from wholepart.geometry.projection import extent, project
 from wholepart.models.mulmon.config import MulMONConfig
 from wholepart.models.mulmon.networks import CHANNELS, Look, Networks
 from wholepart.models.mulmon.spotting import spot
+from wholepart.models.slots.backdrop import CODE_SIZE
 from wholepart.models.slots.patches import COLOUR, POSITION, PRESENCE, presence_logit
 from wholepart.models.slots.world import LearnedWorld
 from wholepart.parts.layers import mlp
-from wholepart.rendering.backdrop import CODE_SIZE
+from wholepart.parts.refinement import gated_step, squashed
 
 PLACES, FEATURES = 192, 16
 PACE = 5  # of lambda_0, which has far to go in few steps
@@ -32,7 +33,7 @@ class FastNetworks(LearnedWorld, Networks):
         self.notice = nn.Sequential(nn.Linear(CHANNELS, FEATURES), nn.SiLU())
         self.code = mlp(4 * z + 6 + len(RING) * FEATURES, 128, 64)
         self.memory, self.update = nn.LSTMCell(64, 64), mlp(64, 4 * z, gain=0.1)
-        self.backgrounds, self.objects = Density(z, 8), Density(z, 40)
+        self.backgrounds, self.objects = FittedMixture(z, 8), FittedMixture(z, 40)
         self.register_buffer("ring", torch.tensor(RING), persistent=False)
 
     def start(self, slots: int) -> Tensor:
@@ -73,7 +74,7 @@ class FastNetworks(LearnedWorld, Networks):
         with torch.no_grad():
             camera, radius = self.camera(look.seen.viewpoint), self.places.radius
             centre, depth = (part[:, 0, :, None] for part in project(camera, slots[..., POSITION] * radius))
-            local = (look.pixels.at * extent(self.size, slots.device) - centre) * depth / radius
+            local = (look.pixels.uv * extent(self.size, slots.device) - centre) * depth / radius
             closeness = self.ring @ local.mT - 0.5 * (
                 local.square().sum(-1)[:, :, None] + self.ring.square().sum(1)[:, None]
             )
@@ -82,8 +83,7 @@ class FastNetworks(LearnedWorld, Networks):
             window = window / (window.sum(-1, keepdim=True) + 0.5)
             inputs = evidence.clamp(-4, 4).mT
         axes = camera[:, :, :2, :3].flatten(2).expand(-1, slots.shape[1], -1)
-        gradient = (gradient / 30).asinh()  # keeps the size of the gradient, which says how far the optimum is
+        gradient = squashed(gradient)
         code = self.code(torch.cat([slots, gradient, axes, (window @ self.notice(inputs)).flatten(2)], -1))
         state = self.memory(code.flatten(0, 1), state)
-        shift, rate = self.update(state[0]).unflatten(0, slots.shape[:2]).chunk(2, -1)
-        return shift - 0.5 * (2 * rate - 2.5).sigmoid() * gradient, state
+        return gated_step(self.update(state[0]).unflatten(0, slots.shape[:2]), gradient), state

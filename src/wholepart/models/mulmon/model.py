@@ -4,6 +4,7 @@ The chain here is the same for both presets; only `Networks` differ.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,9 +22,10 @@ from wholepart.models.slots.patches import presence_logit
 from wholepart.models.slots.scene import SlotScene
 from wholepart.models.slots.training import RAMP, draw_observed, preparation, rising_weights
 from wholepart.parts.layers import mean_over_views
+from wholepart.parts.refinement import refine
 from wholepart.randomness import seeded
+from wholepart.rendering.mixture import Layers
 from wholepart.rendering.pixels import all_pixels
-from wholepart.tensors import ordinary
 from wholepart.views import Views
 
 
@@ -102,31 +104,29 @@ class MulMON(SlotModel):
     ) -> tuple[Tensor, Tensor]:
         """The slots after one more view, and in training its three costs (3, B), which take one more decoding."""
         config, pixels = self.config, self.pixels(seen, training=training)
-        with torch.inference_mode(False), torch.set_grad_enabled(training):
-            pixels = pixels.ordinary()
-            look = Look(seen, pixels, self.networks.decoder(ordinary(seen.viewpoint), pixels))
-        assert pixels.colour is not None
-        slots, prior = self.networks.begin(slots, look, earlier)
-        total, state = slots.new_zeros(3, len(slots)), None
-        for i, weight in enumerate(rising_weights(config.iterations)[: None if training else -1]):
-            with torch.inference_mode(False), torch.enable_grad():
-                probe = slots if training else ordinary(slots).detach().requires_grad_()
-                q = Gaussian.of(probe)
-                z = q.sample() if noise is None else q.mean + (0.5 * q.log_variance).exp() * ordinary(noise[i])
-                # In a view's first decoding the prior is the very same tensor, so the two gradients cancel.
-                p = Gaussian.of(probe if prior is slots else prior if training else ordinary(prior).detach())
-                layers, kl = look.decode(z), (q.log_prob(z) - p.log_prob(z)).sum(1)
-                cost = self.cost(layers, pixels)
-                if training:
-                    total = total + weight * torch.stack([cost.nll[:, 0], kl, cost.price[:, 0]])
-                if i == config.iterations - 1:
-                    break
-                (gradient,) = torch.autograd.grad(
-                    (cost.nll[:, 0] + config.beta * kl).sum(), probe, retain_graph=training
-                )
-            inputs = evidence(layers, pixels.colour, config.sigma, per_channel=config.per_channel)
-            change, state = self.networks.refine(slots, gradient, inputs, look, state)
-            slots = slots + change
+        look = Look(seen, pixels, self.networks.decoder(seen.viewpoint, pixels))
+        start, prior = self.networks.begin(slots, look, earlier)
+
+        def evaluate(step: int, slots: Tensor) -> tuple[Tensor, tuple[Layers, Tensor]]:
+            q = Gaussian.of(slots)
+            z = q.sample() if noise is None else q.mean + (0.5 * q.log_variance).exp() * noise[step]
+            # In a view's first decoding the prior is the very same tensor, so the two gradients cancel.
+            p = Gaussian.of(slots if step == 0 and prior is start else prior)
+            layers, kl = look.decode(z), (q.log_prob(z) - p.log_prob(z)).sum(1)
+            cost = self.cost(layers, pixels)
+            return cost.nll[:, 0] + config.beta * kl, (layers, torch.stack([cost.nll[:, 0], kl, cost.price[:, 0]]))
+
+        def update(slots: Tensor, gradient: Tensor, decoded: tuple[Layers, Tensor], state: Any) -> tuple[Tensor, Any]:
+            assert pixels.colour is not None
+            inputs = evidence(decoded[0], pixels.colour, config.sigma, per_channel=config.per_channel)
+            return self.networks.refine(slots, gradient, inputs, look, state)
+
+        slots, decodings = refine(start, config.iterations - 1, evaluate, update)
+        total = slots.new_zeros(3, len(slots))
+        if training:
+            decodings.append(evaluate(config.iterations - 1, slots)[1])
+            for weight, (_, costs) in zip(rising_weights(config.iterations), decodings, strict=True):
+                total = total + weight * costs
         return slots, total
 
     def _infer(self, views: Views, *, draw: bool) -> SlotScene:

@@ -13,6 +13,7 @@ from wholepart.models.layered.scene import Stack
 from wholepart.models.nem.config import NEMConfig
 from wholepart.models.nem.networks import FastComponent, PaperComponent
 from wholepart.models.rig import Rig
+from wholepart.parts.colours import median_colour
 from wholepart.rendering.mixture import log_normaliser
 from wholepart.views import Views
 
@@ -93,4 +94,4 @@ class NEM(LayeredModel):
 
 
 def _median(image: Tensor) -> Tensor:
-    return image.flatten(2).median(2).values[..., None, None]
+    return median_colour(image)[..., None, None]

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from wholepart.parts.colours import likeness, strongest_colour
 from wholepart.parts.layers import mlp
-from wholepart.parts.windows import Window
+from wholepart.parts.spatial_transformer import AttentionWindow
 
 CELLS, SPAN = 20, 0.6  # of a window's side: its cells, and its share of the image's longer side
 REACH = 0.14  # how far around itself a component looks for its pixels, as such a share
@@ -66,5 +66,5 @@ class FastComponent(nn.Module):
         shape = (3 * self.decoder(state[:, 5:]) - 1).sigmoid().view(-1, 1, CELLS, CELLS)
         return state[:, 2:5, None, None].detach() * self._window(state[:, :2].detach()).paste(shape, self.size)
 
-    def _window(self, centre: Tensor) -> Window:
-        return Window(centre * max(self.size), torch.full_like(centre, SPAN * max(self.size) / CELLS), CELLS)
+    def _window(self, centre: Tensor) -> AttentionWindow:
+        return AttentionWindow(centre * max(self.size), torch.full_like(centre, SPAN * max(self.size) / CELLS), CELLS)

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.geometry.projection import extent, project
-from wholepart.parts.foreground import salience
+from wholepart.parts.anchors import Anchors
+from wholepart.parts.foreground import foreground_mask
 from wholepart.parts.layers import mlp
-from wholepart.parts.places import Places
-from wholepart.rendering.pixels import lattice
+from wholepart.rendering.pixels import pixel_grid
 
 HUES = 12
 SLACK = 0.03  # a landmark that misses by more than this was probably hidden, or was two objects
@@ -57,9 +57,9 @@ class Lens(nn.Module):
         likeness = (angle.cos() * math.sqrt(2 / 3)).to(colour) @ (chroma / (strength + 1e-6))
         coloured = (20 * strength - 0.6).clamp(0, 1)
         member = torch.cat([((likeness - 0.88) * 25).clamp(0, 1) * coloured, 1 - coloured], 2)
-        at = lattice(size, image.device).at * extent(size, image.device)
+        at = pixel_grid(size, image.device) * extent(size, image.device)
         moments = torch.cat([torch.ones_like(at[:, :1]), at, at.square().sum(1, keepdim=True)], 1)
-        pixels, first, second = ((member * salience(residual).flatten(-2)) @ moments).split([1, 2, 1], -1)
+        pixels, first, second = ((member * foreground_mask(residual).flatten(-2)) @ moments).split([1, 2, 1], -1)
         pixels, centre, second = pixels[..., 0], first / (pixels + 1e-6), (second / (pixels + 1e-6))[..., 0]
         radius = (pixels / math.pi).sqrt() * 2 / max(size)
         roundness = (radius.square() / (2 * (second - centre.square().sum(-1))).clamp(min=1e-6)).clamp(max=1)
@@ -80,13 +80,13 @@ class Lens(nn.Module):
         return error + ((0.02 + freedom) * skew + 0.1 * drift).mean()
 
     @torch.no_grad()
-    def survey(self, marks: Landmarks, viewpoint: Tensor, places: Places) -> None:
-        """Spreads `places` over where landmarks were found, and measures their usual radius."""
+    def survey(self, marks: Landmarks, viewpoint: Tensor, anchors: Anchors) -> None:
+        """Spreads `anchors` over where landmarks were found, and measures their usual radius."""
         points, miss, depth = _triangulate(self(viewpoint), marks)
         trust = marks.weight / (1 + miss / SLACK**2)
         radii = ((trust * marks.radius * depth).sum(1) / (trust.sum(1) + 1e-6)).flatten()
         weight = trust.mean(1).flatten().square()
-        places.spread(
+        anchors.init_from_data(
             points.flatten(0, 1), weight, radii[torch.multinomial(weight + 1e-12, 1000, replacement=True)].median()
         )
 

@@ -12,9 +12,9 @@ from wholepart.models.rig import Rig
 from wholepart.models.slots.config import SlotConfig
 from wholepart.models.slots.networks import Observation, SlotNetworks
 from wholepart.models.slots.scene import SlotScene
-from wholepart.parts.foreground import salience
+from wholepart.parts.foreground import foreground_mask
 from wholepart.rendering.mixture import Layers, log_normaliser
-from wholepart.rendering.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
+from wholepart.rendering.pixels import Pixels, all_pixels, foreground_probabilities, sample_pixels
 from wholepart.views import Views
 
 INFERENCE_PIXELS = 4  # inference scores this many times the pixels that training does
@@ -58,9 +58,8 @@ class SlotModel(Model):
         if not self.config.pixels or seen.residual is None:
             return all_pixels(seen.image)
         count = self.config.pixels * (1 if training else INFERENCE_PIXELS)
-        return some_pixels(
-            seen.image, pixel_chances(salience(seen.residual)[:, :, 0] > 0.5, 2, 0.12), count, random=training
-        )
+        probability = foreground_probabilities(foreground_mask(seen.residual)[:, :, 0] > 0.5, 2, 0.12)
+        return sample_pixels(seen.image, count, probability, random=training)
 
     def error(self, nll: Tensor, valid: Tensor) -> Tensor:
         """Views' negative log-likelihoods (B, V), written as one mean squared error."""
@@ -74,7 +73,7 @@ class SlotModel(Model):
         coarse = fit_inside(self.size, 32) if self.config.networks == "fast" else self.size
 
         def glance(slots: Tensor, cameras: Cameras) -> Layers:
-            return self.networks.decoder(self.rig.viewpoint(cameras), lattice(coarse, self.device))(slots)
+            return self.networks.decoder(self.rig.viewpoint(cameras), Pixels.grid(coarse, self.device))(slots)
 
         scene = SlotScene.of(slots, whole, cameras, glance, background_first=self.config.networks == "fast")
         scene.decode = self._decode
@@ -83,4 +82,4 @@ class SlotModel(Model):
     def _decode(self, slots: Tensor, cameras: Cameras) -> Layers:
         assert cameras.size is not None
         self.rig.check_aspect(cameras.size)
-        return self.networks.decoder(self.rig.viewpoint(cameras), lattice(cameras.size, slots.device))(slots)
+        return self.networks.decoder(self.rig.viewpoint(cameras), Pixels.grid(cameras.size, slots.device))(slots)

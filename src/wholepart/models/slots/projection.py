@@ -19,7 +19,7 @@ def projected(projector: nn.Module, broadcast: BroadcastDecoder, view: Tensor, p
             view[:, :, None].expand(-1, -1, z.shape[-2], -1),
         )
         maps = broadcast(projector(torch.cat(pairs, -1)))
-        values = maps.flatten(-2) if pixels.size == maps.shape[-2:] else read_maps(maps, pixels.at)
+        values = maps.flatten(-2) if pixels.size == maps.shape[-2:] else read_maps(maps, pixels.uv)
         return Layers(values[:, :, :, :3], values[:, :, :, 3])
 
     return decode

@@ -8,13 +8,14 @@ from torch import Tensor
 from wholepart.geometry.projection import extent
 from wholepart.images import fit_inside, read_maps, resize
 from wholepart.models.base import Terms
+from wholepart.models.slots.backdrop import CODE_SIZE, Backdrop
 from wholepart.models.slots.lens import Landmarks, Lens
 from wholepart.models.slots.networks import Decode, Observation, SlotNetworks
 from wholepart.models.slots.patches import PatchDecoder
-from wholepart.parts.places import Places
-from wholepart.rendering.backdrop import CODE_SIZE, Backdrop, paint
+from wholepart.parts.anchors import Anchors
+from wholepart.rendering.low_rank import paint
 from wholepart.rendering.mixture import Layers
-from wholepart.rendering.pixels import Pixels, some_pixels
+from wholepart.rendering.pixels import Pixels, sample_pixels
 
 
 class LearnedWorld(SlotNetworks):
@@ -24,7 +25,7 @@ class LearnedWorld(SlotNetworks):
     def __init__(self, latent: int, places: int, viewpoint_size: int, size: tuple[int, int]) -> None:
         super().__init__()
         self.size, self.backdrop = size, Backdrop(viewpoint_size, size)
-        self.lens, self.places, self.patches = Lens(viewpoint_size), Places(places), PatchDecoder(latent)
+        self.lens, self.places, self.patches = Lens(viewpoint_size), Anchors(places), PatchDecoder(latent)
         self.register_buffer("viewpoint_mean", torch.zeros(viewpoint_size))
         self.register_buffer("viewpoint_scale", torch.ones(viewpoint_size))
 
@@ -38,8 +39,8 @@ class LearnedWorld(SlotNetworks):
 
     def decoder(self, viewpoint: Tensor, pixels: Pixels) -> Decode:
         viewpoint = self._standard(viewpoint)
-        camera, values = self.lens(viewpoint), read_maps(self.backdrop(viewpoint), pixels.at)
-        at = (pixels.at * extent(self.size, viewpoint.device)).expand(*viewpoint.shape[:2], -1, -1)
+        camera, values = self.lens(viewpoint), read_maps(self.backdrop(viewpoint), pixels.uv)
+        at = (pixels.uv * extent(self.size, viewpoint.device)).expand(*viewpoint.shape[:2], -1, -1)
 
         def decode(z: Tensor) -> Layers:
             background = paint(values, z[:, :1, :CODE_SIZE])
@@ -56,10 +57,9 @@ class LearnedWorld(SlotNetworks):
         self.viewpoint_scale.copy_(torch.where(spread > 1e-4, spread, 1))
 
     def backdrop_objective(self, seen: Observation) -> Terms:
-        even = torch.ones_like(seen.image[:, :, 0]).flatten(2) / (self.size[0] * self.size[1])
-        pixels = some_pixels(seen.image, even, 256, random=True)
+        pixels = sample_pixels(seen.image, 256)
         assert pixels.colour is not None
-        return Terms(self.backdrop.loss(pixels.colour, pixels.at, self._standard(seen.viewpoint))[seen.valid].mean())
+        return Terms(self.backdrop.loss(pixels.colour, pixels.uv, self._standard(seen.viewpoint))[seen.valid].mean())
 
     def lens_objective(self, seen: Observation, progress: float) -> Terms:
         freedom = min(1, max(0, 3 * progress - 1))

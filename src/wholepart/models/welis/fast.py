@@ -10,29 +10,34 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.models.slots.backdrop import CODE_SIZE
 from wholepart.models.slots.networks import Observation
 from wholepart.models.slots.world import LearnedWorld
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.models.welis.fast_sequence import PeakSequence
 from wholepart.models.welis.networks import Networks
+from wholepart.parts.anchor_encoder import AnchorEncoder
+from wholepart.parts.anchors import ANCHOR_CHANNELS
+from wholepart.parts.foreground import foreground_mask
 from wholepart.parts.layers import mlp
-from wholepart.parts.map_encoder import CONTEXT, MapEncoder
-from wholepart.parts.places import CELL
-from wholepart.rendering.backdrop import CODE_SIZE
+from wholepart.parts.proposals import CONTEXT
+from wholepart.parts.refinement import gated_step, squashed
 
 
 class FastNetworks(LearnedWorld, Networks):
     def __init__(self, config: WeLISConfig, viewpoint_size: int, size: tuple[int, int]) -> None:
-        super().__init__(config.latent, (config.global_latent - CODE_SIZE) // CELL, viewpoint_size, size)
+        super().__init__(config.latent, (config.global_latent - CODE_SIZE) // ANCHOR_CHANNELS, viewpoint_size, size)
         z = config.latent
         self.backdrop_log_variance = nn.Parameter(torch.full((CODE_SIZE,), -6.0))
-        self.encoder, self.sequence = MapEncoder(48, (64, 64)), PeakSequence(config.slots, z)
+        self.encoder, self.sequence = AnchorEncoder(48, (64, 64)), PeakSequence(config.slots, z)
         self.evidence, self.memory = mlp(4 * z + CONTEXT, 128, 64), nn.LSTMCell(64, 64)
         self.update = mlp(64, 4 * z, gain=0.1)
 
     def experts(self, seen: Observation) -> Gaussian:
         assert seen.backdrop is not None
-        cells = self.encoder(seen.image, seen.residual, self.camera(seen.viewpoint).detach(), self.places)
+        assert seen.residual is not None
+        camera = self.camera(seen.viewpoint).detach()
+        cells = self.encoder(seen.image, seen.residual, foreground_mask(seen.residual), camera, self.places)
         log_variance = torch.cat([self.backdrop_log_variance.expand_as(seen.backdrop), cells.log_variance], -1)
         return Gaussian(torch.cat([seen.backdrop, cells.mean], -1), log_variance)
 
@@ -40,7 +45,6 @@ class FastNetworks(LearnedWorld, Networks):
         return self.sequence(whole, self.places)
 
     def refine(self, slots: Tensor, gradient: Tensor, context: Tensor, state: Any) -> tuple[Tensor, Any]:
-        gradient = (gradient / 30).asinh()  # keeps the size of the gradient, which says how far the optimum is
+        gradient = squashed(gradient)
         state = self.memory(self.evidence(torch.cat([slots, gradient, context], -1)).flatten(0, 1), state)
-        shift, rate = self.update(state[0]).unflatten(0, slots.shape[:2]).chunk(2, -1)
-        return shift - 0.5 * (2 * rate - 2.5).sigmoid() * gradient, state
+        return gated_step(self.update(state[0]).unflatten(0, slots.shape[:2]), gradient), state

@@ -4,12 +4,14 @@ Equation numbers are the paper's. The chain here is the same for both presets; o
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from wholepart.distributions.flow import PlanarFlow, draw_through
-from wholepart.distributions.gaussian import Gaussian, GaussianMixture, mean_of_experts, product_of_experts
+from wholepart.distributions.flow import PlanarFlow, through_flow
+from wholepart.distributions.gaussian import Gaussian, mean_of_experts, product_of_experts
+from wholepart.distributions.mixtures import GaussianMixture
 from wholepart.errors import InputError
 from wholepart.models.base import Stage
 from wholepart.models.rig import Rig
@@ -23,9 +25,10 @@ from wholepart.models.welis.objectives import stages
 from wholepart.models.welis.paper import PaperNetworks
 from wholepart.models.welis.prior import StructuredPrior
 from wholepart.parts.layers import mean_over_views
+from wholepart.parts.refinement import refine
 from wholepart.randomness import seeded
 from wholepart.rendering.pixels import Pixels, all_pixels
-from wholepart.tensors import Array, as_tensor, ordinary
+from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
 
@@ -72,24 +75,22 @@ class WeLIS(SlotModel):
         """Equations 3 to 6. Without `draw`, every latent takes its mean. Gradients are kept if they are enabled."""
         join = product_of_experts if self.config.experts == "product" else mean_of_experts
         base = join(self.networks.experts(seen), seen.valid)
-        whole, whole_kl = draw_through(base, self.flow, draw=draw)
+        whole, whole_kl = through_flow(base, self.flow, sample=draw)
 
         first, context = self.networks.first_slots(whole)
         if context is None:
             context = base.parameters[:, None].expand(-1, self.config.slots, -1)
-        slots, state, costs, learning = first, None, [], torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.set_grad_enabled(learning):
-            pixels, valid = pixels.ordinary(), ordinary(seen.valid)
-            decode = self.networks.decoder(ordinary(seen.viewpoint), pixels)
-        for _ in range(self.config.iterations - 1):
-            with torch.inference_mode(False), torch.enable_grad():
-                probe = slots if slots.requires_grad else ordinary(slots).detach().requires_grad_()
-                q = Gaussian.of(probe)
-                costs.append(self.cost(decode(q.sample() if draw else q.mean), pixels))
-                nll = mean_over_views(costs[-1].nll, valid).sum()
-                (gradient,) = torch.autograd.grad(nll, probe, retain_graph=learning)
-            change, state = self.networks.refine(slots, gradient, context, state)
-            slots = slots + change
+        decode = self.networks.decoder(seen.viewpoint, pixels)
+
+        def evaluate(step: int, slots: Tensor) -> tuple[Tensor, Cost]:
+            q = Gaussian.of(slots)
+            cost = self.cost(decode(q.sample() if draw else q.mean), pixels)
+            return mean_over_views(cost.nll, seen.valid), cost
+
+        def update(slots: Tensor, gradient: Tensor, cost: Cost, state: Any) -> tuple[Tensor, Any]:
+            return self.networks.refine(slots, gradient, context, state)
+
+        slots, costs = refine(first, self.config.iterations - 1, evaluate, update)
         return Posterior(whole, whole_kl, first, Gaussian.of(slots), costs)
 
     def slot_prior(self, first: Tensor) -> GaussianMixture:

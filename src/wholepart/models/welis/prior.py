@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from wholepart.distributions.gaussian import Gaussian, GaussianMixture
+from wholepart.distributions.gaussian import Gaussian
+from wholepart.distributions.mixtures import GaussianMixture
 from wholepart.models.slots.patches import POSITION
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.parts.layers import mlp
@@ -51,9 +52,9 @@ class StructuredPrior(nn.Module):
         """The distribution of each slot (B, K, Z), given the first slots' parameters (B, K, 2Z)."""
         hidden = self.body(self.embed(first_slots) + self.position)
         mean, log_variance = self.head(hidden).unflatten(-1, (self.components, -1)).chunk(2, -1)
+        components = Gaussian(mean, log_variance)
         if self.modes is not None:  # an object stays about where its first slot is, and may look like anything
             start = torch.where(self.placed, Gaussian.of(first_slots).mean[:, :, None], self.modes)
-            mean = start + 0.5 * self.scale * mean
-            log_variance = 4 * (log_variance / 4).tanh() - 2 + 2 * self.scale.log()
+            components = Gaussian(0.5 * mean, 4 * (log_variance / 4).tanh() - 2).rescaled(start, self.scale)
         logits = torch.zeros_like(mean[..., 0]) if self.choice is None else self.choice(hidden)
-        return GaussianMixture(logits, Gaussian(mean, log_variance))
+        return GaussianMixture(logits, components)

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from wholepart.images import enlarge, fit_inside, read_maps
 from wholepart.parts.layers import mlp
-from wholepart.rendering.backdrop import fit_code, paint
 from wholepart.rendering.floor_shadows import Lighting
-from wholepart.rendering.pixels import lattice
+from wholepart.rendering.low_rank import fit_code, paint
+from wholepart.rendering.pixels import pixel_grid
 from wholepart.rendering.ray_maps import RAY_FEATURES, RayMaps
 from wholepart.scene3d.ray_background import RayBackground
 
@@ -29,11 +29,11 @@ def painted(basis: RayMaps, code: Tensor) -> RayMaps:
 
 def fit_images(basis: RayMaps, image: Tensor, valid: Tensor) -> Tensor:
     """The code (B, CODE_SIZE) of each scene, from a sparse grid of the pixels of its images (B, V, 3, H, W)."""
-    at = lattice(fit_inside((image.shape[-2], image.shape[-1]), 16), image.device).at
+    at = pixel_grid(fit_inside((image.shape[-2], image.shape[-1]), 16), image.device)
     return fit_scene(basis.at(at), read_maps(image, at), valid.repeat_interleave(len(at), 1)[:, None])
 
 
-def fit_scene(values: Tensor, colour: Tensor, weight: Tensor | float = 1.0) -> Tensor:
+def fit_scene(values: Tensor, colour: Tensor, weight: Tensor | None = None) -> Tensor:
     """One code for all views of each scene, from `RayMaps.at` and the colours (B, V, 3, P) there."""
     return fit_code(values.transpose(1, 2).flatten(2), colour.transpose(1, 2).flatten(2), weight)
 

@@ -15,7 +15,7 @@ class WeLIS3DConfig(Config):
     levels: int = bounded(3, 1, 32)
     """3D Gaussians in each of a part's 8 sectors. It has 5 more on its axis, and 5 for its shadow."""
     places: int = bounded(256, 64, 2048)
-    """Places in the global latent's map."""
+    """Anchors in the global latent's map."""
     flows: int = bounded(16, 0, 256)
     """Planar flow steps on the global latent."""
     iterations: int = bounded(1, 0, 64)

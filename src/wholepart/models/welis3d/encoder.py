@@ -11,9 +11,9 @@ from wholepart.images import read_maps
 from wholepart.models.welis3d.renderer import Renderer
 from wholepart.models.welis3d.sectors import SECTORS, Sectors, turns
 from wholepart.models.welis3d.shapes import LOCAL, POSE, SHARED
-from wholepart.parts.foreground import salience
+from wholepart.parts.foreground import foreground_mask
 from wholepart.parts.layers import mlp
-from wholepart.parts.map_encoder import CONTEXT, Peaks
+from wholepart.parts.proposals import CONTEXT, Proposals
 
 RADII, HEIGHTS = [0.4, 0.75, 1.05, 1.35], [-0.9, -0.3, 0.3, 0.9]  # of the closer look's points, in usual radii
 ARC = math.pi / (2 * SECTORS)
@@ -38,7 +38,7 @@ class Observation:
 
     @staticmethod
     def of(image: Tensor, camera: Tensor, valid: Tensor, background: Tensor) -> "Observation":
-        return Observation(image, camera, valid, background, salience(image - background))
+        return Observation(image, camera, valid, background, foreground_mask(image - background))
 
     def views(self, which: slice) -> "Observation":
         return Observation(*(part[:, which] for part in vars(self).values()))
@@ -80,7 +80,7 @@ class PartEncoder(nn.Module):
         self.local = nn.Sequential(nn.SiLU(), mlp(STATE, STATE, 2 * LOCAL + 3))
         self.shared = nn.Sequential(nn.SiLU(), mlp(2 * STATE, 128, 2 * SHARED + 1, gain=0.3))
 
-    def forward(self, seen: Observation, peaks: Peaks, radius: Tensor) -> Guess:
+    def forward(self, seen: Observation, peaks: Proposals, radius: Tensor) -> Guess:
         position = peaks.position + self.place(peaks.context)
         centre, valid, views = position.detach(), seen.valid[:, :, None, None], seen.valid.sum(1)[:, None, None]
         points = radius * (centre[:, :, None] + self.points)
@@ -115,7 +115,7 @@ class PartEncoder(nn.Module):
         latent = torch.cat([shared + nn.functional.pad(start, (0, SHARED - POSE)), local.flatten(2)], -1)
         log_variance = (torch.cat([spread, local_spread.flatten(2)], -1) - 6).clamp(-12, 2)
         spans = ray.permute(0, 2, 3, 1) @ ray.transpose(1, 2) / views[..., None]
-        return Guess(position, latent, log_variance, 1.0 * peaks.heat + 3 * logit[..., 0], state, spans, contrast)
+        return Guess(position, latent, log_variance, 1.0 * peaks.objectness + 3 * logit[..., 0], state, spans, contrast)
 
 
 class LightFinder(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.distributions.flow import PlanarFlow, draw_through
+from wholepart.distributions.flow import PlanarFlow, through_flow
 from wholepart.distributions.gaussian import Gaussian, product_of_experts
 from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.geometry.frame import Frame
@@ -24,16 +24,18 @@ from wholepart.models.welis3d.prior import ScenePrior
 from wholepart.models.welis3d.recoding import Recoder
 from wholepart.models.welis3d.refiner import Estimate, Refiner
 from wholepart.models.welis3d.renderer import Renderer
-from wholepart.models.welis3d.shapes import POSITION, ShapeDecoder
+from wholepart.models.welis3d.shapes import POSITION, TRAITS, ShapeDecoder
+from wholepart.parts.anchor_encoder import AnchorEncoder
+from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors
 from wholepart.parts.layers import mean_over_views
-from wholepart.parts.map_encoder import MapEncoder, PeakReader
-from wholepart.parts.places import CELL, Places
+from wholepart.parts.proposals import ProposalReader
+from wholepart.parts.refinement import loss_gradient
 from wholepart.rendering.mixture import log_normaliser
 from wholepart.rendering.part_splatting import PartGaussians, PixelBatch, RenderedParts
-from wholepart.rendering.pixels import Pixels, all_pixels, lattice, pixel_chances, some_pixels
+from wholepart.rendering.pixels import Pixels, all_pixels, foreground_probabilities, pixel_grid, sample_pixels
 from wholepart.scene3d.blobs import Blobs
 from wholepart.scene3d.scene import Scene3D
-from wholepart.tensors import Array, as_tensor, ordinary
+from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
 OUTLIER = 0.15
@@ -77,9 +79,9 @@ class WeLIS3D(Model):
         if rig.frame is None:
             raise InputError(NO_CAMERAS)
         self.frame, self.trained_iterations = Frame(**rig.frame), config.iterations
-        self.background, self.places = Background(), Places(config.places)
-        self.experts, self.peaks = MapEncoder(32, (64, 32), (0.6, 0.85, 1.1, 1.4)), PeakReader()
-        self.flow = PlanarFlow(config.places * CELL, config.flows) if config.flows else None
+        self.background, self.places = Background(), Anchors(config.places)
+        self.experts, self.peaks = AnchorEncoder(32, (64, 32), (0.6, 0.85, 1.1, 1.4)), ProposalReader()
+        self.flow = PlanarFlow(config.places * ANCHOR_CHANNELS, config.flows) if config.flows else None
         self.encoder, self.light_finder = PartEncoder(), LightFinder()
         self.refiner = Refiner(config.levels) if config.iterations else None
         self.shapes, self.renderer = (
@@ -114,11 +116,11 @@ class WeLIS3D(Model):
         if random is None:
             pixels = all_pixels(both)
         else:
-            chances = pixel_chances(seen.stands_out[:, :, 0] > 0.3, 1, 0.04)
-            pixels = some_pixels(both, chances, self.config.pixels * (1 if random else STEADY), random=random)
+            chances = foreground_probabilities(seen.stands_out[:, :, 0] > 0.3, 1, 0.04)
+            pixels = sample_pixels(both, self.config.pixels * (1 if random else STEADY), chances, random=random)
         assert pixels.colour is not None
         pixels.colour, background = pixels.colour.chunk(2, 2)
-        return PixelBatch.of(seen.camera, pixels.at * extent(seen.image.shape[-2:], self.device), background), pixels
+        return PixelBatch.of(seen.camera, pixels.uv * extent(seen.image.shape[-2:], self.device), background), pixels
 
     def cost(self, drawing: RenderedParts, pixels: Pixels, *, robust: bool = True) -> Tensor:
         """The negative log-likelihood (B, V) of each view, less that of a perfect one.
@@ -142,13 +144,15 @@ class WeLIS3D(Model):
 
         The scenes that `longer` (B,) marks get `LONE` more iterations.
         """
-        experts = self.experts(seen.image, seen.image - seen.background, seen.camera, self.places)
-        whole, whole_kl = draw_through(product_of_experts(experts, seen.valid), self.flow, draw=draw)
+        experts = self.experts(seen.image, seen.image - seen.background, seen.stands_out, seen.camera, self.places)
+        whole, whole_kl = through_flow(product_of_experts(experts, seen.valid), self.flow, sample=draw)
         peaks, radius = self.peaks(whole, self.places, self.config.slots), self.places.radius
         guess = self.encoder(seen, peaks, radius)
         latent, logit, state = guess.latent, guess.logit, guess.state
         light = self.light_finder(seen, radius * latent[..., POSITION], logit.sigmoid(), self.renderer)
-        now = first = Estimate(latent, latent.new_zeros(()), logit, light)
+        now = first = Estimate(
+            latent, latent.new_zeros(len(latent), TRAITS, latent.shape[1], self.shapes.start.shape[1]), logit, light
+        )
         first_cost = None
         if self.refiner is not None and self.config.iterations:
             canvas, pixels = self.pixels(seen, random=random_pixels)
@@ -169,18 +173,15 @@ class WeLIS3D(Model):
         self, now: Estimate, canvas: PixelBatch, pixels: Pixels, valid: Tensor, *, keep: bool
     ) -> tuple[Estimate, Tensor]:
         """The cost's gradient, and the cost. With `keep`, it can be trained on without drawing backwards again."""
-        with torch.inference_mode(False), torch.enable_grad():
-            canvas, pixels, valid = (
-                PixelBatch(*map(ordinary, vars(canvas).values())),
-                pixels.ordinary(),
-                ordinary(valid),
+
+        def evaluate(latent: Tensor, presence: Tensor, light: Tensor, detail: Tensor) -> tuple[Tensor, Tensor]:
+            cost = mean_over_views(
+                self.cost(self.renderer(self.parts(latent, presence, detail), light, canvas), pixels), valid
             )
-            inputs = [now.latent, ordinary(now.logit).sigmoid(), now.light]
-            latent, presence, light = (ordinary(tensor).detach().requires_grad_() for tensor in inputs)
-            traits = self.shapes.traits(latent) + now.detail.detach()
-            drawing = self.renderer(self.shapes(latent, traits, presence, self.places.radius), light, canvas)
-            cost = mean_over_views(self.cost(drawing, pixels), valid)
-            slopes = torch.autograd.grad(cost.sum(), [latent, presence, light, traits])
+            return cost, cost
+
+        inputs = [now.latent, now.logit.sigmoid(), now.light]
+        slopes, cost = loss_gradient(evaluate, [*inputs, now.detail], keep_graph=False)
         cost = cost.detach()
         if keep:
             inputs.append(self.shapes.traits(now.latent.detach()))
@@ -208,7 +209,7 @@ class WeLIS3D(Model):
     def _background_behind(self, parts: PartGaussians, light: Tensor, seen: Observation) -> Tensor:
         """The background's code, fitted again now that the parts and their shadows can be taken out of the images."""
         size = seen.image.shape[-2], seen.image.shape[-1]
-        at = lattice(fit_inside(size, REFIT), self.device).at
+        at = pixel_grid(fit_inside(size, REFIT), self.device)
         image, background = read_maps(seen.image, at), read_maps(seen.background, at)
         drawing = self.renderer(parts, light, PixelBatch.of(seen.camera, at * extent(size, self.device), background))
         clear = ((drawing.transmittance[:, :, 0] > 0.98) & seen.valid[..., None]).flatten(1)[:, None]
@@ -217,18 +218,19 @@ class WeLIS3D(Model):
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
         """Scenes drawn from the Structured Prior given global latents (S, G), which say where objects are likely."""
         whole = as_tensor("global_latent", global_latent, torch.float32).to(self.device)
-        if whole.ndim != 2 or whole.shape[1] != self.config.places * CELL:
-            raise InputError(f"global_latent has shape {tuple(whole.shape)}; expected (S, {self.config.places * CELL})")
+        if whole.ndim != 2 or whole.shape[1] != self.config.places * ANCHOR_CHANNELS:
+            raise InputError(
+                f"global_latent has shape {tuple(whole.shape)}; expected (S, {self.config.places * ANCHOR_CHANNELS})"
+            )
         with self._using(seed):
-            scene = self._generate(whole)
-        return scene.map(ordinary)
+            return self._generate(whole)
 
     def _sample(self, count: int) -> Scene3D:
-        return self._generate(torch.randn(count, self.config.places * CELL, device=self.device))
+        return self._generate(torch.randn(count, self.config.places * ANCHOR_CHANNELS, device=self.device))
 
     def _generate(self, whole: Tensor) -> Scene3D:
         counts = self.prior.sample_count(count := len(whole))
-        latent, setting = self.prior.sample(counts, whole[:, ::CELL], self.places, self.config.temperature)
+        latent, setting = self.prior.sample(counts, whole[:, ::ANCHOR_CHANNELS], self.places, self.config.temperature)
         presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
         # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.
         bottom = self.parts(latent, presence).body.bottom
@@ -250,7 +252,7 @@ class WeLIS3D(Model):
         nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
         order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
         log_prior = self.prior.log_prob(
-            latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::CELL], self.places
+            latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::ANCHOR_CHANNELS], self.places
         )
         entropy = (parts.entropy() * present).sum(1) + setting.entropy()
         return log_prior + entropy - (nll * seen.valid).sum(1) - posterior.whole_kl

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from wholepart.distributions.concrete import relaxed_bernoulli
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.distributions.stick_breaking import unordered_presence_kl
 from wholepart.models.base import Stage, Terms
@@ -13,11 +14,11 @@ from wholepart.models.welis3d.background import fit_scene
 from wholepart.models.welis3d.guidance import heat_loss, wanted_heat
 from wholepart.models.welis3d.shapes import POSE, POSITION
 from wholepart.models.welis3d.survey import survey
+from wholepart.parts.anchors import ANCHOR_CHANNELS, noise_with_peaks
 from wholepart.parts.layers import mean_over_views
-from wholepart.parts.places import CELL, noise_with_peaks
-from wholepart.rendering.backdrop import paint, robust_error
+from wholepart.rendering.low_rank import cauchy_loss, paint
 from wholepart.rendering.part_splatting import PartGaussians
-from wholepart.rendering.pixels import some_pixels
+from wholepart.rendering.pixels import sample_pixels
 from wholepart.tensors import concatenated
 from wholepart.views import Views
 
@@ -72,12 +73,12 @@ def background_objective(model: "WeLIS3D", views: Views, step: int, progress: fl
     image, camera = model.images(views)
     model.frame.check_in_view(camera, views.valid)
     size = image.shape[-2], image.shape[-1]
-    pixels = some_pixels(image, torch.ones_like(image[:, :, 0]).flatten(2) / (size[0] * size[1]), 256, random=True)
+    pixels = sample_pixels(image, 256)
     assert pixels.colour is not None
     fitted = min(1 + step % 3, int(views.valid.sum(1).min()))
-    values = model.background(camera, size).at(pixels.at)
+    values = model.background(camera, size).at(pixels.uv)
     error = paint(values, fit_scene(values[:, :fitted], pixels.colour[:, :fitted])[:, None]) - pixels.colour
-    return Terms(robust_error(error)[views.valid].mean() + 0.3 * model.background.clutter())
+    return Terms(cauchy_loss(error)[views.valid].mean() + 0.3 * model.background.clutter())
 
 
 def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
@@ -93,7 +94,7 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
 
     last = posterior.last
     latent = Gaussian(last.latent, posterior.log_variance).sample()
-    presence = ((last.logit + torch.rand_like(last.logit).logit(1e-4)) / (1 - 0.5 * ramp)).sigmoid()  # Concrete
+    presence = relaxed_bernoulli(last.logit, 1 - 0.5 * ramp)
     presence = presence + 0.5 * (1 - ramp) * (1 - presence)  # a part that is off before it is any good stays so
     parts = model.parts(latent, presence, last.detail)
     canvas, pixels = model.pixels(scored, random=True)
@@ -127,14 +128,14 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
 
 def prior_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
     """The likelihood of inferred scenes under the Structured Prior, all else frozen."""
-    places = model.places
+    anchors = model.places
     latent, present, setting = (tensor.repeat_interleave(ORDERS, 0) for tensor in _infer(model, views)[:3])
     latent, present = _shuffle(latent, present)
     # Heat from N(0, I) that peaks at the parts. The places past a scene's count are taken by chance.
-    peak = (latent[:, :, None, POSITION] * places.radius - places.anchors).norm(dim=-1).argmin(-1)
-    peak = torch.where(present, peak, torch.randint_like(peak, len(places.anchors)))
-    heat = noise_with_peaks(peak, len(places.anchors))[:, ::CELL]
-    return Terms(-model.prior.log_prob(latent, present.sum(1), setting, heat, places).mean())
+    peak = (latent[:, :, None, POSITION] * anchors.radius - anchors.anchors).norm(dim=-1).argmin(-1)
+    peak = torch.where(present, peak, torch.randint_like(peak, len(anchors.anchors)))
+    heat = noise_with_peaks(peak, len(anchors.anchors))[:, ::ANCHOR_CHANNELS]
+    return Terms(-model.prior.log_prob(latent, present.sum(1), setting, heat, anchors).mean())
 
 
 @torch.no_grad()
@@ -158,7 +159,7 @@ def _survey(model: "WeLIS3D", views: Views) -> None:
     seen = model.observe(views)[0]
     seen = type(seen)(*(part.cpu() for part in vars(seen).values()))  # a GPU would wait at each of its many decisions
     found = survey(seen, model.config.slots, model.background.height.cpu())
-    model.places.spread(found.centres.to(model.device), found.weight.to(model.device), found.radius)
+    model.places.init_from_data(found.centres.to(model.device), found.weight.to(model.device), found.radius)
     model.renderer.floor.copy_(found.floor)
 
 

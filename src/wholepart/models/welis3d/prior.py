@@ -4,59 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from wholepart.distributions.gaussian import Gaussian, GaussianMixture
 from wholepart.models.welis3d.shapes import LATENT, POSITION, TINT
+from wholepart.parts.anchors import Anchors
 from wholepart.parts.layers import mlp
-from wholepart.parts.places import Places
+from wholepart.parts.mixture_density import MixtureDensityNetwork
 
 WIDTH, COMPONENTS, RINGS = 64, 16, 24
 TRIES = 24  # to draw a part that keeps its distance from the earlier ones
 
 
-class MixtureHead(nn.Module):
-    """A mixture of Gaussians over some numbers, which starts as their spread in the data.
-
-    It is diagonal along their principal axes. Along the colour channels, it would tint every grey it invents.
-    """
-
-    axes: Tensor
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, given: int, size: int) -> None:
-        super().__init__()
-        self.net = mlp(given, 96, COMPONENTS * (2 * size + 1), gain=0.2)
-        self.modes = nn.Parameter(0.5 * torch.randn(COMPONENTS, size))
-        self.register_buffer("axes", torch.eye(size))
-        self.register_buffer("centre", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-
-    def measure(self, values: Tensor) -> None:
-        if len(values):
-            variance, axes = torch.linalg.eigh(values.T.cov(correction=0))
-            self.axes.copy_(axes)
-            self.centre.copy_(values.mean(0) @ axes)
-            self.scale.copy_(variance.clamp(min=1e-4).sqrt())
-            self.modes.copy_(0.8 * self.standard(values[torch.randint(len(values), (COMPONENTS,))]))
-
-    def standard(self, values: Tensor) -> Tensor:
-        return (values @ self.axes - self.centre) / self.scale
-
-    def log_prob(self, values: Tensor, given: Tensor) -> Tensor:
-        return self._mixture(given).log_prob(values @ self.axes)
-
-    def sample(self, given: Tensor, temperature: float) -> Tensor:
-        return self._mixture(given).sample(temperature) @ self.axes.T
-
-    def _mixture(self, given: Tensor) -> GaussianMixture:
-        out = self.net(given).unflatten(-1, (COMPONENTS, -1))
-        mean, log_variance = out[..., 1:].chunk(2, -1)
-        log_variance = 6 * (log_variance / 3).tanh() - 1 + 2 * self.scale.log()
-        return GaussianMixture(out[..., 0], Gaussian((mean + self.modes) * self.scale + self.centre, log_variance))
-
-
 class ScenePrior(nn.Module):
-    """A part picks one of the `Places`, drawn to the global latent's heat and kept off the earlier parts; then its
+    """A part picks one of the `Anchors`, drawn to the global latent's heat and kept off the earlier parts; then its
     exact position and size, its tint and its code, each from a mixture that knows what came before."""
 
     bearing: Tensor
@@ -66,7 +24,7 @@ class ScenePrior(nn.Module):
 
     def __init__(self, slots: int, setting: int, places: int) -> None:
         super().__init__()
-        self.count, self.setting = nn.Parameter(torch.zeros(slots + 1)), MixtureHead(1, setting)
+        self.count, self.setting = nn.Parameter(torch.zeros(slots + 1)), MixtureDensityNetwork(1, setting, COMPONENTS)
         self.opening, self.embed = nn.Linear(setting + 1, WIDTH), nn.Linear(LATENT, WIDTH)
         self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
         self.where = mlp(WIDTH, 16, places, gain=0.1)
@@ -75,28 +33,31 @@ class ScenePrior(nn.Module):
         self.register_buffer("bearing", torch.eye(4, 3))
         self.register_buffer("nearest", torch.tensor(0.0))
         self.sizes = [TINT.start, 3, LATENT - TINT.stop]
-        self.heads = [MixtureHead(WIDTH + 3 + sum(self.sizes[:i]), size) for i, size in enumerate(self.sizes)]
+        self.heads = [
+            MixtureDensityNetwork(WIDTH + 3 + sum(self.sizes[:i]), size, COMPONENTS)
+            for i, size in enumerate(self.sizes)
+        ]
         self.pose, self.tint, self.code = self.heads
 
-    def measure(self, latent: Tensor, count: Tensor, setting: Tensor, places: Places) -> None:
+    def measure(self, latent: Tensor, count: Tensor, setting: Tensor, anchors: Anchors) -> None:
         """Starts from the data's own frequencies. Takes what `log_prob` takes, for a large batch."""
         self.count.copy_((count.bincount(minlength=len(self.count)) + 0.01).log())
-        self.setting.measure(setting)
+        self.setting.init_from_data(setting)
         present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
         if present.any():
-            self._measure_layout(latent[..., POSITION], present, places.anchors / places.radius)
-        for head, values in zip(self.heads, self._split(latent, places)[1], strict=True):
-            head.measure(values[present])
+            self._measure_layout(latent[..., POSITION], present, anchors.scaled_points)
+        for head, values in zip(self.heads, self._split(latent, anchors)[1], strict=True):
+            head.init_from_data(values[present])
 
-    def log_prob(self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places) -> Tensor:
+    def log_prob(self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, anchors: Anchors) -> Tensor:
         """Of the first `count` (B,) parts (B, K, Z) and of the background and light (B, C), given heat (B, N)."""
-        hidden, logits = self._next(latent[:, :-1], count, setting, heat, places)
-        place, groups = self._split(latent, places)
+        hidden, logits = self._next(latent[:, :-1], count, setting, heat, anchors)
+        place, groups = self._split(latent, anchors)
         each = logits.log_softmax(-1).gather(-1, place[..., None])[..., 0]
-        given = torch.cat([hidden, places.anchors[place] * 2], -1)
+        given = torch.cat([hidden, anchors.anchors[place] * 2], -1)
         for head, values in zip(self.heads, groups, strict=True):
             each = each + head.log_prob(values, given)
-            given = torch.cat([given, head.standard(values)], -1)
+            given = torch.cat([given, head.whitened(values)], -1)
         present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
         whole = self.count.log_softmax(0)[count.clamp(max=len(self.count) - 1)]
         return whole + self.setting.log_prob(setting, torch.ones_like(setting[:, :1])) + (each * present).sum(1)
@@ -104,20 +65,20 @@ class ScenePrior(nn.Module):
     def sample_count(self, scenes: int) -> Tensor:
         return Categorical(logits=self.count).sample((scenes,))
 
-    def sample(self, count: Tensor, heat: Tensor, places: Places, temperature: float) -> tuple[Tensor, Tensor]:
+    def sample(self, count: Tensor, heat: Tensor, anchors: Anchors, temperature: float) -> tuple[Tensor, Tensor]:
         """Parts (B, K, Z), of which the first `count` (B,) exist, and the background and light (B, C)."""
         setting = self.setting.sample(torch.ones_like(heat[:, :1]), temperature)
         latent = heat.new_zeros(len(heat), 0, sum(self.sizes))
         for _ in range(len(self.count) - 1):
-            hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, places))
+            hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, anchors))
             place, hidden = Categorical(logits=logits).sample((TRIES,)).T, hidden[:, None].expand(-1, TRIES, -1)
-            anchor = places.anchors[place]
+            anchor = anchors.anchors[place]
             given, groups = torch.cat([hidden, anchor * 2], -1), []
             for head in self.heads:
                 groups.append(head.sample(given, temperature))
-                given = torch.cat([given, head.standard(groups[-1])], -1)
+                given = torch.cat([given, head.whitened(groups[-1])], -1)
             tries = torch.cat(groups, -1)
-            tries[..., POSITION] += self._expected(places)[place]
+            tries[..., POSITION] += self._expected(anchors)[place]
             clash = (self.nearest - (tries[:, :, None, POSITION] - latent[:, None, :, POSITION]).norm(dim=-1)).relu()
             latent = torch.cat([latent, tries.take_along_dim(clash.sum(2).argmin(1)[:, None, None], 1)], 1)
         return latent, setting
@@ -139,18 +100,18 @@ class ScenePrior(nn.Module):
             self.nearest.copy_(apart.quantile(0.01))
             self.repulsion[(4 * self.nearest - 1).long().clamp(0, RINGS - 1)] = -4
 
-    def _expected(self, places: Places) -> Tensor:
-        return places.anchors / places.radius @ self.bearing[:3] + self.bearing[3]
+    def _expected(self, anchors: Anchors) -> Tensor:
+        return anchors.scaled_points @ self.bearing[:3] + self.bearing[3]
 
     def _next(
-        self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, places: Places
+        self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, anchors: Anchors
     ) -> tuple[Tensor, Tensor]:
         """After none, one, ... and all of the parts: the state, and the logits of the next part's place."""
-        opening = self.opening(torch.cat([self.setting.standard(setting), count[:, None] / 3], -1))
+        opening = self.opening(torch.cat([self.setting.whitened(setting), count[:, None] / 3], -1))
         tokens = torch.cat([opening[:, None], self.embed(latent)], 1)
         mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], device=tokens.device)
         hidden = self.layer(tokens, mask, is_causal=True)
-        apart = (latent[:, :, None, POSITION] - places.anchors / places.radius).norm(dim=-1)
+        apart = (latent[:, :, None, POSITION] - anchors.scaled_points).norm(dim=-1)
         ring = (4 * apart).long().clamp(max=RINGS - 1)
         # A sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
         pushes = 3 * self.repulsion.flip(0).cumsum(0).flip(0).index_select(0, ring.flatten()).view_as(ring)
@@ -158,10 +119,9 @@ class ScenePrior(nn.Module):
             pushes.cumsum(1), (0, 0, 1, 0)
         )
 
-    def _split(self, latent: Tensor, places: Places) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def _split(self, latent: Tensor, anchors: Anchors) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Each part's nearest place, and its numbers in groups, with the position counted from that place."""
-        anchors = places.anchors / places.radius
-        place = (latent[:, :, None, POSITION] - anchors).norm(dim=-1).argmin(-1)
-        return place, (latent - nn.functional.pad(self._expected(places)[place], (0, latent.shape[-1] - 3))).split(
+        place = (latent[:, :, None, POSITION] - anchors.scaled_points).norm(dim=-1).argmin(-1)
+        return place, (latent - nn.functional.pad(self._expected(anchors)[place], (0, latent.shape[-1] - 3))).split(
             self.sizes, -1
         )

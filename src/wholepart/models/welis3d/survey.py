@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from wholepart.geometry.clustering import k_means
+from wholepart.geometry.nms import non_maximum_suppression
 from wholepart.geometry.projection import extent, project
 from wholepart.models.welis3d.encoder import Observation
-from wholepart.parts.places import APART
+from wholepart.parts.anchors import NMS_RADIUS
 
 SIDE, REACH = 26, 1.1
 RADIUS = 1.35  # of a usual part, relative to the mean distance within a hull that is shared among the slots
@@ -59,18 +61,10 @@ def _hull(scene: Observation, points: Tensor, ground: Tensor) -> Tensor:
 
 def _spread(points: Tensor, clusters: int) -> Tensor:
     """The mean distance from a point to the middle of its cluster."""
-    centres = points[torch.linspace(0, len(points) - 1, clusters).long()]
-    for _ in range(4):
-        distance, nearest = torch.cdist(points, centres).min(1)
-        centres = centres.index_add(0, nearest, points) / (nearest.bincount(minlength=clusters)[:, None] + 1)
-    return distance.mean()
+    return k_means(points, points[torch.linspace(0, len(points) - 1, clusters).long()], 4)[1].mean()
 
 
 def _thickest(points: Tensor, thickness: Tensor, radius: Tensor, most: int) -> Tensor:
-    """Points picked as `Places.peaks` would, as long as the hull is not far thinner there than at its thickest."""
-    picks: list[Tensor] = []
-    enough = 0.3 * thickness.max()
-    while len(picks) < most and thickness.max() > enough:
-        picks.append(points[thickness.argmax()])
-        thickness = thickness * ((points - picks[-1]).norm(dim=1) > APART * radius)
-    return torch.stack(picks)
+    """Points picked as `Anchors.peaks` would, as long as the hull is not far thinner there than at its thickest."""
+    picks, is_apart = non_maximum_suppression(thickness[None], points, NMS_RADIUS * radius, most)
+    return points[picks[is_apart & (thickness[picks] > 0.3 * thickness.max())]]

@@ -1,0 +1,88 @@
+"""Reading the runs of earlier formats, whose tensors and settings had other names. It does not import PyTorch.
+
+Files are migrated as they are read, and never rewritten. To rename something that a released format stored, add it to
+the `Renames` of the last step in `STEPS`; once that step's format has been released, add a step.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Renames:
+    """What one format changed in one model. A name stands for itself and for all the names under it."""
+
+    model: str
+    tensors: Mapping[str, str] = field(default_factory=dict)
+    """From old names in the state dict to new ones. The longest that matches is used."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """From old fields of the config to new ones. A new field needs a default that gives the old model."""
+    order: Sequence[str] = ()
+    """A checkpoint numbers its optimiser's parameters in the order in which modules register them. If that changed,
+    these are new names in the old order. Parameters under one name must have kept their order among themselves."""
+    when: Mapping[str, Any] = field(default_factory=dict)
+    """It applies only to runs with these settings, such as ``{"networks": "fast"}``."""
+
+
+STEPS: list[list[Renames]] = []
+"""The first leads from format 1 to format 2, and so on."""
+
+FORMAT = 1 + len(STEPS)
+
+
+def migrated_settings(model: str, settings: Mapping[str, Any], stored_format: int) -> dict[str, Any]:
+    """A config's fields under today's names."""
+    result = dict(settings)
+    for renames in _since(stored_format, model, settings):
+        result = {renames.settings.get(name, name): value for name, value in result.items()}
+    return result
+
+
+def migrated_tensors(
+    model: str, settings: Mapping[str, Any], tensors: Mapping[str, T], expected: Collection[str]
+) -> Mapping[str, T]:
+    """A state dict under the `expected` names, or as it is if no format gives those.
+
+    A weights file does not say which format it has, and a resumed run's may be older than its ``run.json``.
+    """
+    for stored_format in range(FORMAT, 0, -1):
+        result = tensors
+        for renames in _since(stored_format, model, settings):
+            result = {_renamed(name, renames.tensors): tensor for name, tensor in result.items()}
+        if result.keys() == set(expected):
+            return result
+    return tensors
+
+
+def in_stored_order(model: str, settings: Mapping[str, Any], names: Sequence[str], stored_format: int) -> list[str]:
+    """Today's names of an optimiser's group of parameters, in the order in which that format numbered them."""
+    order: list[str] = []
+    for renames in _since(stored_format, model, settings):
+        order = [_renamed(name, renames.tensors) for name in order] or list(renames.order)
+
+    def rank(name: str) -> int:
+        return next((order.index(prefix) for prefix in _prefixes(name) if prefix in order), len(order))
+
+    return sorted(names, key=rank)
+
+
+def _since(stored_format: int, model: str, settings: Mapping[str, Any]) -> Iterator[Renames]:
+    for step in STEPS[stored_format - 1 :]:
+        for renames in step:
+            if renames.model == model and all(settings.get(name) == value for name, value in renames.when.items()):
+                yield renames
+
+
+def _renamed(name: str, table: Mapping[str, str]) -> str:
+    prefix = next((prefix for prefix in _prefixes(name) if prefix in table), None)
+    return name if prefix is None else table[prefix] + name.removeprefix(prefix)
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    """The name, and those of the modules that hold it, the longest first."""
+    while name:
+        yield name
+        name = name.rpartition(".")[0]
