@@ -137,7 +137,7 @@ def test_a_mixture_density_network_starts_at_its_data_and_is_normalised():
 
 def test_untrained_networks_propose_a_disc_where_it_is_and_in_its_colour():
     anchors, line = Anchors(15 * 15), torch.linspace(-0.7, 0.7, 15)
-    anchors.anchors.copy_(torch.cartesian_prod(line, line, torch.zeros(1)))
+    anchors.points.copy_(torch.cartesian_prod(line, line, torch.zeros(1)))
     v, u = torch.meshgrid(*[(torch.arange(64) + 0.5) / 32 - 1] * 2, indexing="ij")
     is_inside = (u - 0.33).hypot(v + 0.42) < 0.15
     image = torch.where(is_inside, torch.tensor([1.0, 0, 0])[:, None, None], 0.5)[None, None]
@@ -153,5 +153,5 @@ def test_anchors_spread_over_where_objects_were():
     centres = torch.cat([torch.rand(300, 2) - 0.5, torch.full((300, 1), 0.2)], 1)
     anchors = Anchors(64)
     anchors.init_from_data(torch.cat([centres, centres + 9]), (torch.arange(600) < 300).float(), torch.tensor(0.1))
-    assert torch.cdist(centres, anchors.anchors).amin(1).max() < 0.13
-    assert (anchors.anchors[:, 2] - 0.2).abs().max() < 0.05
+    assert torch.cdist(centres, anchors.points).amin(1).max() < 0.13
+    assert (anchors.points[:, 2] - 0.2).abs().max() < 0.05

@@ -36,7 +36,7 @@ class AnchorEncoder(nn.Module):
             _block(channels, channels, 3, 1),
             nn.Conv2d(channels, FEATURES, 1),
         )
-        self.cell = mlp(FEATURES + DIRECT + GEOMETRY + 4 * len(probes), *hidden, 2 * ANCHOR_CHANNELS, gain=0.3)
+        self.head = mlp(FEATURES + DIRECT + GEOMETRY + 4 * len(probes), *hidden, 2 * ANCHOR_CHANNELS, gain=0.3)
         cross = torch.tensor([[1, 0], [-1, 0], [0, 1], [0, -1]])
         offsets = torch.cat([torch.zeros(1, 2), *(distance * cross for distance in (0.5, *probes))])
         self.register_buffer("offsets", offsets, persistent=False)
@@ -50,13 +50,13 @@ class AnchorEncoder(nn.Module):
         anchors: Anchors,
     ) -> Gaussian:
         """Gaussians (B, V, N * ANCHOR_CHANNELS). The `residual` is the image less its background."""
-        points = anchors.anchors.expand(len(camera), -1, -1)
+        points = anchors.points.expand(len(camera), -1, -1)
         corner = extent(image.shape[-2:], image.device)
         xy, depth = project(camera, points)  # (B, V, N, 2) and (B, V, N, 1)
         features = self.cnn((4 * residual.flatten(0, 1)).contiguous(memory_format=torch.channels_last))
         features = read_maps(features.unflatten(0, camera.shape[:2]), xy / corner).mT  # (B, V, N, FEATURES)
 
-        probes = xy[:, :, None] + (anchors.radius / depth)[:, :, None] * self.offsets[:, None]  # (B, V, R, N, 2)
+        probes = xy[:, :, None] + (anchors.object_scale / depth)[:, :, None] * self.offsets[:, None]  # (B, V, R, N, 2)
         values = read_maps(torch.cat([image, foreground], 2), probes.flatten(2, 3) / corner)
         values = values.unflatten(-1, probes.shape[2:4])  # (B, V, colour and foreground, R, N)
         colour = standardised_colour(values[:, :, :3, 0].mT)
@@ -67,7 +67,7 @@ class AnchorEncoder(nn.Module):
 
         lateral_axes = camera[:, :, None, :2, :3].flatten(-2).expand(-1, -1, xy.shape[2], -1)
         geometry = [lateral_axes, 2 * points[:, None].expand_as(colour), 2 * xy.clamp(-2, 2), 4 * depth - 4]
-        mean, log_variance = self.cell(torch.cat([features, direct, *geometry, edges], -1)).chunk(2, -1)
+        mean, log_variance = self.head(torch.cat([features, direct, *geometry, edges], -1)).chunk(2, -1)
         # The skip connection makes the first numbers a usable heatmap and colour before anything has been learned.
         mean = mean + nn.functional.pad(direct, (0, ANCHOR_CHANNELS - DIRECT))
         return Gaussian(mean.flatten(2), log_variance.flatten(2).clamp(-8, 12) - 3)

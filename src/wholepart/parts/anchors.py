@@ -24,33 +24,33 @@ def heatmap_of(latent: Float[Tensor, "*batch G"]) -> Float[Tensor, "*batch N"]:
 
 
 class Anchors(nn.Module):
-    anchors: Float[Tensor, "N 3"]
-    radius: Float[Tensor, ""]
+    points: Float[Tensor, "N 3"]
+    object_scale: Float[Tensor, ""]
     """The usual radius of an object."""
 
     def __init__(self, count: int, nms_radius: float = NMS_RADIUS) -> None:
         super().__init__()
         self.nms_radius = nms_radius
-        self.register_buffer("anchors", torch.rand(count, 3) - 0.5)
-        self.register_buffer("radius", torch.tensor(0.15))
+        self.register_buffer("points", torch.rand(count, 3) - 0.5)
+        self.register_buffer("object_scale", torch.tensor(0.15))
 
     @property
     def scaled_points(self) -> Float[Tensor, "N 3"]:
         """In object scales, as the positions in latents are."""
-        return self.anchors / self.radius
+        return self.points / self.object_scale
 
     def init_from_data(
         self, centres: Float[Tensor, "M 3"], weight: Float[Tensor, " M"], object_scale: Float[Tensor, ""]
     ) -> None:
         """Sets the object scale, and spreads the anchors over some weighted centres of objects."""
-        self.radius.copy_(object_scale.clamp(*SCALE_RANGE))
-        cloud = centres[torch.multinomial(weight + 1e-12, SAMPLES_PER_ANCHOR * len(self.anchors), replacement=True)]
-        cloud = cloud + 0.25 * self.radius * torch.randn_like(cloud)
-        self.anchors.copy_(k_means(cloud, cloud[: len(self.anchors)], K_MEANS_ROUNDS)[0])
+        self.object_scale.copy_(object_scale.clamp(*SCALE_RANGE))
+        cloud = centres[torch.multinomial(weight + 1e-12, SAMPLES_PER_ANCHOR * len(self.points), replacement=True)]
+        cloud = cloud + 0.25 * self.object_scale * torch.randn_like(cloud)
+        self.points.copy_(k_means(cloud, cloud[: len(self.points)], K_MEANS_ROUNDS)[0])
 
     def peaks(self, heatmap: Float[Tensor, "B N"], count: int) -> Int[Tensor, "B K"]:
         """The anchors at the highest peaks, the highest first."""
-        return non_maximum_suppression(heatmap, self.anchors, self.nms_radius * self.radius, count)[0]
+        return non_maximum_suppression(heatmap, self.points, self.nms_radius * self.object_scale, count)[0]
 
 
 def noise_with_peaks(peak: Int[Tensor, "B K"], anchors: int) -> Float[Tensor, "B G"]:

@@ -32,7 +32,7 @@ class ProposalReader(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.read = mlp(2 * ANCHOR_CHANNELS + 8, 96, CONTEXT)
+        self.net = mlp(2 * ANCHOR_CHANNELS + 8, 96, CONTEXT)
 
     def forward(self, latent: Float[Tensor, "B G"], anchors: Anchors, count: int) -> Proposals:
         values = latent.unflatten(1, (-1, ANCHOR_CHANNELS))  # (B, N, ANCHOR_CHANNELS)
@@ -54,4 +54,4 @@ class ProposalReader(nn.Module):
         gap, rival = gaps.masked_fill(is_not_higher, FAR_APART).clamp(max=FAR_APART).min(-1, keepdim=True)
         colour_gap = (near - near.take_along_dim(rival, 1))[..., COLOUR].detach().norm(dim=-1, keepdim=True)
         inputs = [near, around, position / 2, position - peak, gap - FAR_APART / 2, colour_gap]
-        return Proposals(position, near[..., 0], near[..., COLOUR], self.read(torch.cat(inputs, -1)))
+        return Proposals(position, near[..., 0], near[..., COLOUR], self.net(torch.cat(inputs, -1)))

@@ -27,7 +27,34 @@ class Renames:
     """It applies only to runs with these settings, such as ``{"networks": "fast"}``."""
 
 
-STEPS: list[list[Renames]] = []
+_ANCHORS = {
+    "networks.places.anchors": "networks.anchors.points",
+    "networks.places.radius": "networks.anchors.object_scale",
+}
+
+STEPS: list[list[Renames]] = [
+    [
+        Renames(
+            "welis",
+            _ANCHORS
+            | {
+                "networks.encoder.cell": "networks.encoder.head",
+                "networks.sequence.reader.read": "networks.sequence.reader.net",
+            },
+            when={"networks": "fast"},
+        ),
+        Renames("mulmon", _ANCHORS, when={"networks": "fast"}),
+        Renames(
+            "welis3d",
+            {
+                "places.anchors": "anchors.points",
+                "places.radius": "anchors.object_scale",
+                "experts.cell": "experts.head",
+                "peaks.read": "peaks.net",
+            },
+        ),
+    ],
+]
 """The first leads from format 1 to format 2, and so on."""
 
 FORMAT = 1 + len(STEPS)

@@ -61,7 +61,7 @@ class FastNetworks(LearnedWorld, Networks):
             known = Gaussian.of(torch.cat([background, slots[:, 1:]], 1)).mean
             known[:, 1:, PRESENCE] = known[:, 1:, PRESENCE].masked_fill(free[..., 0], -3)
             camera = self.camera(look.seen.viewpoint)
-            found = spot(look.decode(known), look.pixels, camera, self.places, self.size, len(free[0]))
+            found = spot(look.decode(known), look.pixels, camera, self.anchors, self.size, len(free[0]))
             found = found.take_along_dim((free.cumsum(1) - 1).clamp(min=0), 1)
         born = (fresh * 5 / 7).repeat(*found.shape[:2], 1)
         born[..., POSITION], born[..., COLOUR], born[..., PRESENCE] = found[..., :3], found[..., 3:6], found[..., 6] / 2
@@ -72,7 +72,7 @@ class FastNetworks(LearnedWorld, Networks):
     def refine(self, slots: Tensor, gradient: Tensor, evidence: Tensor, look: Look, state: Any) -> tuple[Tensor, Any]:
         """A slot reads the image-sized inputs through a ring of small windows about its place in the image."""
         with torch.no_grad():
-            camera, radius = self.camera(look.seen.viewpoint), self.places.radius
+            camera, radius = self.camera(look.seen.viewpoint), self.anchors.object_scale
             centre, depth = (part[:, 0, :, None] for part in project(camera, slots[..., POSITION] * radius))
             local = (look.pixels.uv * extent(self.size, slots.device) - centre) * depth / radius
             closeness = self.ring @ local.mT - 0.5 * (

@@ -23,10 +23,12 @@ def spot(layers: Layers, pixels: Pixels, camera: Tensor, anchors: Anchors, size:
     wrong = foreground_mask((colour - layers.blend()[:, 0])[..., None] * (1 - 0.6 * covered)[:, None, :, None])[
         :, 0, :, 0
     ]
-    points = anchors.anchors.expand(len(camera), -1, -1)
+    points = anchors.points.expand(len(camera), -1, -1)
     place, depth = (part[:, 0] for part in project(camera, points))
     at = pixels.uv[:, 0] * edge
-    radius = (anchors.radius / depth[..., 0]).gather(1, torch.cdist(at, place).argmin(2))  # of an object at each pixel
+    radius = (anchors.object_scale / depth[..., 0]).gather(
+        1, torch.cdist(at, place).argmin(2)
+    )  # of an object at each pixel
     assert isinstance(pixels.area, Tensor)
     mass = wrong * pixels.area[:, 0] * (2 / max(size) / radius).square()
 
@@ -50,9 +52,9 @@ def spot(layers: Layers, pixels: Pixels, camera: Tensor, anchors: Anchors, size:
     centre, tint, taken = (weight @ torch.cat([at, colour.mT, covered[..., None]], -1) / area).split([2, 3, 1], -1)
 
     # One view gives a ray. Along it, take the places where objects usually are.
-    position = (-8 * (torch.cdist(centre, place) * depth.mT / anchors.radius).square()).softmax(-1) @ points
+    position = (-8 * (torch.cdist(centre, place) * depth.mT / anchors.object_scale).square()).softmax(-1) @ points
     seen, depth = (part[:, 0] for part in project(camera, position))
     axes = camera[:, 0, :2, :3]
     across = torch.linalg.solve_ex(axes @ axes.mT + 1e-3 * torch.eye(2, device=axes.device), axes).result
     position = position + ((centre - seen) * depth) @ across
-    return torch.cat([position / anchors.radius, standardised_colour(tint), (2 * area + 0.02).log(), taken], -1)
+    return torch.cat([position / anchors.object_scale, standardised_colour(tint), (2 * area + 0.02).log(), taken], -1)

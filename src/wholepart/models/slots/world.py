@@ -25,7 +25,7 @@ class LearnedWorld(SlotNetworks):
     def __init__(self, latent: int, places: int, viewpoint_size: int, size: tuple[int, int]) -> None:
         super().__init__()
         self.size, self.backdrop = size, Backdrop(viewpoint_size, size)
-        self.lens, self.places, self.patches = Lens(viewpoint_size), Anchors(places), PatchDecoder(latent)
+        self.lens, self.anchors, self.patches = Lens(viewpoint_size), Anchors(places), PatchDecoder(latent)
         self.register_buffer("viewpoint_mean", torch.zeros(viewpoint_size))
         self.register_buffer("viewpoint_scale", torch.ones(viewpoint_size))
 
@@ -44,7 +44,7 @@ class LearnedWorld(SlotNetworks):
 
         def decode(z: Tensor) -> Layers:
             background = paint(values, z[:, :1, :CODE_SIZE])
-            return self.patches(z[:, 1:], background, camera, at, self.places.radius)
+            return self.patches(z[:, 1:], background, camera, at, self.anchors.object_scale)
 
         return decode
 
@@ -67,7 +67,7 @@ class LearnedWorld(SlotNetworks):
 
     def survey(self, seen: Observation) -> None:
         """Chooses the places that the global latent describes."""
-        self.lens.survey(self._landmarks(seen), self._standard(seen.viewpoint), self.places)
+        self.lens.survey(self._landmarks(seen), self._standard(seen.viewpoint), self.anchors)
 
     def _landmarks(self, seen: Observation) -> Landmarks:
         image = resize(seen.image, fit_inside(self.size, 32))

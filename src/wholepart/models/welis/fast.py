@@ -37,12 +37,12 @@ class FastNetworks(LearnedWorld, Networks):
         assert seen.backdrop is not None
         assert seen.residual is not None
         camera = self.camera(seen.viewpoint).detach()
-        cells = self.encoder(seen.image, seen.residual, foreground_mask(seen.residual), camera, self.places)
+        cells = self.encoder(seen.image, seen.residual, foreground_mask(seen.residual), camera, self.anchors)
         log_variance = torch.cat([self.backdrop_log_variance.expand_as(seen.backdrop), cells.log_variance], -1)
         return Gaussian(torch.cat([seen.backdrop, cells.mean], -1), log_variance)
 
     def first_slots(self, whole: Tensor) -> tuple[Tensor, Tensor]:
-        return self.sequence(whole, self.places)
+        return self.sequence(whole, self.anchors)
 
     def refine(self, slots: Tensor, gradient: Tensor, context: Tensor, state: Any) -> tuple[Tensor, Any]:
         gradient = squashed(gradient)

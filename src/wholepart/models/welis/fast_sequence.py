@@ -36,4 +36,4 @@ class PeakSequence(nn.Module):
     def noise_like(self, whole: Tensor, anchors: Anchors) -> Tensor:
         """Global latents from N(0, I) that have the same peaks as `whole`."""
         peak = anchors.peaks(heatmap_of(whole[:, CODE_SIZE:]), self.objects)
-        return torch.cat([torch.randn_like(whole[:, :CODE_SIZE]), noise_with_peaks(peak, len(anchors.anchors))], 1)
+        return torch.cat([torch.randn_like(whole[:, :CODE_SIZE]), noise_with_peaks(peak, len(anchors.points))], 1)

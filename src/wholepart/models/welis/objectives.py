@@ -93,7 +93,7 @@ def prior_objective(model: "WeLIS", views: Views, step: int, progress: float) ->
         posterior = model.posterior(seen, model.pixels(seen, training=True), draw=True)
         first, slots = posterior.first, posterior.slots
         if isinstance(networks, FastNetworks):
-            noise = networks.sequence.noise_like(posterior.whole.repeat(NOISE_DRAWS, 1), networks.places)
+            noise = networks.sequence.noise_like(posterior.whole.repeat(NOISE_DRAWS, 1), networks.anchors)
             first = torch.cat([first, networks.first_slots(noise)[0]])
             slots = Gaussian.of(slots.parameters.repeat(1 + NOISE_DRAWS, 1, 1))
     kl = model.slot_prior(first).kl_from(slots).sum(1)

@@ -29,7 +29,7 @@ def wanted_heat(found: Estimate, anchors: Anchors, scored: Observation, pixels: 
     column, row = ((pixels.uv + 1) * GRID / 2).long().unbind(-1)
     wrong = pixels.area * ((image - pixels.colour).square().sum(2) > WRONG**2) * GRID**2 / scored.image[0, 0, 0].numel()
     share = wrong.new_zeros(*wrong.shape[:2], GRID**2).scatter_add(2, row * GRID + column, wrong)
-    share = scored.read(share.unflatten(2, (1, GRID, GRID)), anchors.anchors.expand(len(near), -1, -1))[:, :, 0]
+    share = scored.read(share.unflatten(2, (1, GRID, GRID)), anchors.points.expand(len(near), -1, -1))[:, :, 0]
     missed = share.masked_fill(~scored.valid[..., None], 1).amin(1) * (scored.valid.sum(1, keepdim=True) > 1)
     return torch.maximum(near, (3 * missed - 0.3).clamp(max=1))
 

@@ -79,7 +79,7 @@ class WeLIS3D(Model):
         if rig.frame is None:
             raise InputError(NO_CAMERAS)
         self.frame, self.trained_iterations = Frame(**rig.frame), config.iterations
-        self.background, self.places = Background(), Anchors(config.places)
+        self.background, self.anchors = Background(), Anchors(config.places)
         self.experts, self.peaks = AnchorEncoder(32, (64, 32), (0.6, 0.85, 1.1, 1.4)), ProposalReader()
         self.flow = PlanarFlow(config.places * ANCHOR_CHANNELS, config.flows) if config.flows else None
         self.encoder, self.light_finder = PartEncoder(), LightFinder()
@@ -135,7 +135,7 @@ class WeLIS3D(Model):
         return (pixels.area * error).sum(-1) / (2 * self.config.sigma**2)
 
     def parts(self, latent: Tensor, presence: Tensor, detail: Tensor | float = 0.0) -> PartGaussians:
-        return self.shapes(latent, self.shapes.traits(latent) + detail, presence, self.places.radius)
+        return self.shapes(latent, self.shapes.traits(latent) + detail, presence, self.anchors.object_scale)
 
     def posterior(
         self, seen: Observation, *, draw: bool, random_pixels: bool = False, longer: Tensor | None = None
@@ -144,9 +144,9 @@ class WeLIS3D(Model):
 
         The scenes that `longer` (B,) marks get `LONE` more iterations.
         """
-        experts = self.experts(seen.image, seen.image - seen.background, seen.stands_out, seen.camera, self.places)
+        experts = self.experts(seen.image, seen.image - seen.background, seen.stands_out, seen.camera, self.anchors)
         whole, whole_kl = through_flow(product_of_experts(experts, seen.valid), self.flow, sample=draw)
-        peaks, radius = self.peaks(whole, self.places, self.config.slots), self.places.radius
+        peaks, radius = self.peaks(whole, self.anchors, self.config.slots), self.anchors.object_scale
         guess = self.encoder(seen, peaks, radius)
         latent, logit, state = guess.latent, guess.logit, guess.state
         light = self.light_finder(seen, radius * latent[..., POSITION], logit.sigmoid(), self.renderer)
@@ -230,11 +230,11 @@ class WeLIS3D(Model):
 
     def _generate(self, whole: Tensor) -> Scene3D:
         counts = self.prior.sample_count(count := len(whole))
-        latent, setting = self.prior.sample(counts, whole[:, ::ANCHOR_CHANNELS], self.places, self.config.temperature)
+        latent, setting = self.prior.sample(counts, whole[:, ::ANCHOR_CHANNELS], self.anchors, self.config.temperature)
         presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
         # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.
         bottom = self.parts(latent, presence).body.bottom
-        latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.places.radius
+        latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.anchors.object_scale
         cameras = self._remembered_cameras(count)
         return self._scene(latent, self.parts(latent, presence), presence, setting, whole, cameras)
 
@@ -252,7 +252,7 @@ class WeLIS3D(Model):
         nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
         order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
         log_prior = self.prior.log_prob(
-            latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::ANCHOR_CHANNELS], self.places
+            latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::ANCHOR_CHANNELS], self.anchors
         )
         entropy = (parts.entropy() * present).sum(1) + setting.entropy()
         return log_prior + entropy - (nll * seen.valid).sum(1) - posterior.whole_kl
@@ -281,5 +281,5 @@ class WeLIS3D(Model):
             background=self.background.of_scenes(code, self.renderer.lighting, light, self.frame.distance),
             to_world=self.frame.transform.to(self.device).expand(len(latent), 4, 4),
             full=(parts.presence > 0).all(1),
-            decoder=Recoder.of(self.shapes, self.places.radius, self.renderer.thickness),
+            decoder=Recoder.of(self.shapes, self.anchors.object_scale, self.renderer.thickness),
         )

@@ -119,7 +119,7 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
     off_centre = ((posterior.centres - last.latent[..., POSITION].detach()).square().sum(-1) + 0.01).sqrt()
     guidance = (last.logit.detach().sigmoid() * off_centre).sum(1)
     if observed > 1 or most == 1:
-        wanted = wanted_heat(last, model.places, scored, pixels, drawing.image)
+        wanted = wanted_heat(last, model.anchors, scored, pixels, drawing.image)
         guidance = guidance + heat_loss(posterior.whole, posterior.experts, seen.valid, wanted)
     priors = priors + GUIDANCE * guidance
     error = cost.mean() * 2 * config.sigma**2 / seen.image[0, 0].numel()
@@ -128,13 +128,13 @@ def scene_objective(model: "WeLIS3D", views: Views, step: int, progress: float) 
 
 def prior_objective(model: "WeLIS3D", views: Views, step: int, progress: float) -> Terms:
     """The likelihood of inferred scenes under the Structured Prior, all else frozen."""
-    anchors = model.places
+    anchors = model.anchors
     latent, present, setting = (tensor.repeat_interleave(ORDERS, 0) for tensor in _infer(model, views)[:3])
     latent, present = _shuffle(latent, present)
     # Heat from N(0, I) that peaks at the parts. The places past a scene's count are taken by chance.
-    peak = (latent[:, :, None, POSITION] * anchors.radius - anchors.anchors).norm(dim=-1).argmin(-1)
-    peak = torch.where(present, peak, torch.randint_like(peak, len(anchors.anchors)))
-    heat = noise_with_peaks(peak, len(anchors.anchors))[:, ::ANCHOR_CHANNELS]
+    peak = (latent[:, :, None, POSITION] * anchors.object_scale - anchors.points).norm(dim=-1).argmin(-1)
+    peak = torch.where(present, peak, torch.randint_like(peak, len(anchors.points)))
+    heat = noise_with_peaks(peak, len(anchors.points))[:, ::ANCHOR_CHANNELS]
     return Terms(-model.prior.log_prob(latent, present.sum(1), setting, heat, anchors).mean())
 
 
@@ -159,14 +159,14 @@ def _survey(model: "WeLIS3D", views: Views) -> None:
     seen = model.observe(views)[0]
     seen = type(seen)(*(part.cpu() for part in vars(seen).values()))  # a GPU would wait at each of its many decisions
     found = survey(seen, model.config.slots, model.background.height.cpu())
-    model.places.init_from_data(found.centres.to(model.device), found.weight.to(model.device), found.radius)
+    model.anchors.init_from_data(found.centres.to(model.device), found.weight.to(model.device), found.radius)
     model.renderer.floor.copy_(found.floor)
 
 
 def _measure(model: "WeLIS3D", views: Views) -> None:
     batches = [_infer(model, views[start : start + 32]) for start in range(0, len(views), 32)]
     latent, present, setting, parts = map(concatenated, zip(*batches, strict=True))
-    model.prior.measure(_shuffle(latent, present)[0], present.sum(1), setting, model.places)
-    model.grouping.measure(parts, model.places.radius)
+    model.prior.measure(_shuffle(latent, present)[0], present.sum(1), setting, model.anchors)
+    model.grouping.measure(parts, model.anchors.object_scale)
     if present.any():
         model.resting.copy_(parts.body.bottom[present].quantile(latent.new_tensor([0.1, 0.9])))

@@ -54,7 +54,7 @@ class ScenePrior(nn.Module):
         hidden, logits = self._next(latent[:, :-1], count, setting, heat, anchors)
         place, groups = self._split(latent, anchors)
         each = logits.log_softmax(-1).gather(-1, place[..., None])[..., 0]
-        given = torch.cat([hidden, anchors.anchors[place] * 2], -1)
+        given = torch.cat([hidden, anchors.points[place] * 2], -1)
         for head, values in zip(self.heads, groups, strict=True):
             each = each + head.log_prob(values, given)
             given = torch.cat([given, head.whitened(values)], -1)
@@ -72,7 +72,7 @@ class ScenePrior(nn.Module):
         for _ in range(len(self.count) - 1):
             hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, anchors))
             place, hidden = Categorical(logits=logits).sample((TRIES,)).T, hidden[:, None].expand(-1, TRIES, -1)
-            anchor = anchors.anchors[place]
+            anchor = anchors.points[place]
             given, groups = torch.cat([hidden, anchor * 2], -1), []
             for head in self.heads:
                 groups.append(head.sample(given, temperature))
