@@ -3,7 +3,6 @@
 import json
 import pickle
 import shutil
-import struct
 import unicodedata
 
 import numpy as np
@@ -11,67 +10,18 @@ import pytest
 from conftest import read_h5, shared, write_h5
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
-from scipy.spatial.transform import Rotation
+from layouts import OPENGL, PINHOLE, edit_frames, exif, fisheye, radial, write_colmap, write_transforms
+from PIL import Image
 from world import EYES, LENS, SIZE, camera_to_world, photo, reprojection_error
 
 import wholepart
 from wholepart import DataWarning, InputError
+from wholepart.data.readers import colmap
 from wholepart.visualise.inspection import convention_fault
 
-OPENGL = np.diag([1, -1, -1, 1])
-PINHOLE = dict(zip(("fl_x", "fl_y", "cx", "cy", "w", "h"), (*LENS, *SIZE), strict=True))
-
-
-def write_transforms(
-    folder, eyes=EYES, top=PINHOLE, name="images/v{}.png", listed=None, pose=lambda m: m @ OPENGL, **camera
-):
-    frames = []
-    for i, eye in enumerate(eyes):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        photo(eye, **camera).save(folder / name.format(i))
-        frames.append(
-            {"file_path": (listed or name).format(i), "transform_matrix": pose(camera_to_world(eye)).tolist()}
-        )
-    (folder / "transforms.json").write_text(json.dumps({**top, "frames": frames}))
-    return folder
-
-
-def edit_frames(folder, change):
-    content = json.loads((folder / "transforms.json").read_text())
-    change(content["frames"])
-    (folder / "transforms.json").write_text(json.dumps(content))
-
-
-def radial(x, y, k1=-0.9, k2=0.5, p1=0.05, p2=-0.04):
-    r2 = x * x + y * y
-    gain = 1 + k1 * r2 + k2 * r2 * r2
-    return x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x), y * gain + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y
-
-
-def fisheye(x, y):
-    angle = np.arctan(np.hypot(x, y))
-    return np.array([x, y]) / np.hypot(x, y) * angle * (1 + 3 * angle**2)
-
-
-def write_colmap(folder, binary, model=("PINHOLE", 1, LENS), **camera):
-    """Numbered against their names' order, and with keypoints in all but one."""
-    (sparse := folder / "sparse/0").mkdir(parents=True)
-    (folder / "images").mkdir()
-    text, packed = ["# Image list"], struct.pack("<Q", 3)
-    for number, i in enumerate([2, 0, 1]):
-        name, to_camera = f"my view {i + 9}.png", np.linalg.inv(camera_to_world(EYES[i]))
-        photo(EYES[i], **camera).save(folder / "images" / name)
-        numbers = [*Rotation.from_matrix(to_camera[:3, :3]).as_quat(scalar_first=True), *to_camera[:3, 3]]
-        text += [" ".join(map(str, [number + 5, *numbers, 7, name])), " ".join(["1.5 2.5 -1"] * 4 * i)]
-        packed += struct.pack("<I7dI", number + 5, *numbers, 7) + name.encode() + struct.pack("<xQ", i) + bytes(24 * i)
-    if binary:
-        (sparse / "images.bin").write_bytes(packed)
-        (sparse / "cameras.bin").write_bytes(struct.pack(f"<QIiQQ{len(model[2])}d", 1, 7, model[1], *SIZE, *model[2]))
-    else:
-        (sparse / "images.txt").write_text("\n".join(text) + "\n")
-        (sparse / "cameras.txt").write_text("# Camera list\n" + " ".join(map(str, [7, model[0], *SIZE, *model[2]])))
-    return folder
+COEFFICIENTS = [0.1, -0.05, 0.02, -0.03, 0.04, 0.01, -0.02, 0.03, 0.01, -0.01, 0.02, 0.015]
+UNSIZED = dict(zip(("fl_x", "fl_y", "cx", "cy"), LENS, strict=True))
+UNSIZED_TWICE = {name: 2 * value for name, value in UNSIZED.items()}
 
 
 @pytest.mark.parametrize(
@@ -88,6 +38,10 @@ def write_colmap(folder, binary, model=("PINHOLE", 1, LENS), **camera):
         {"top": PINHOLE | {"k1": -0.9, "k2": 0.5, "p1": 0.05, "p2": -0.04}, "distort": radial},
         {"top": PINHOLE | {"distortion_params": [-0.9, 0.5, 0, 0, 0.05, -0.04]}, "distort": radial},
         {"top": PINHOLE | {"camera_model": "OPENCV_FISHEYE", "k1": 3}, "distort": fisheye},
+        {"top": UNSIZED_TWICE, "name": "images_2/v{}.png", "listed": "images/v{}.png"},
+        {"top": UNSIZED_TWICE, "name": "images_2/v{}.png"},
+        {"top": UNSIZED, "name": "images_2/v{}.png", "listed": "images/v{}.png"},
+        {"top": {"fl_x": 1120}, "lens": (70, 70, 32, 24), "name": "images_16/v{}.png", "listed": "images/cam0/v{}.png"},
         {"listed": ".\\Images\\V{}.PNG"},
         {"listed": "C:\\Users\\me\\scan\\images\\v{}.png"},
         {"name": unicodedata.normalize("NFD", "vue d'été {}.png"), "listed": "vue d'été {}.png"},
@@ -113,10 +67,46 @@ def test_a_frames_own_lens_and_size_win(tmp_path):
 
 @pytest.mark.parametrize("stored_upright", [False, True])
 def test_exif_rotation_is_applied_only_if_the_camera_describes_the_turned_picture(stored_upright, tmp_path):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
     picture = photo(EYES[0]) if stored_upright else photo(EYES[0]).transpose(Image.Transpose.ROTATE_90)
-    picture.save(write_transforms(tmp_path) / "images/v0.png", exif=exif)
+    picture.save(write_transforms(tmp_path) / "images/v0.png", exif=exif(6))
+    assert reprojection_error(tmp_path) < 0.1
+
+
+@pytest.mark.parametrize("top", [PINHOLE, UNSIZED, {"fl_x": 70}])
+@pytest.mark.parametrize(("suffix", "orientation"), [("png", 3), ("png", 6), ("tif", 3), ("tif", 6), ("tif", 7)])
+def test_exif_rotation_is_not_applied_against_the_poses(top, suffix, orientation, tmp_path):
+    lens = LENS if "cx" in top else (70, 70, 32, 24)
+    write_transforms(tmp_path, top=top, name="v{}." + suffix, lens=lens)
+    for view, eye in enumerate(EYES):
+        photo(eye, lens).save(tmp_path / f"v{view}.{suffix}", exif=exif(orientation))
+    assert reprojection_error(tmp_path) < 0.1
+
+
+def test_a_principal_point_tells_that_the_poses_are_of_the_upright_picture(tmp_path):
+    write_transforms(tmp_path, top=UNSIZED)
+    for view, eye in enumerate(EYES):
+        photo(eye).transpose(Image.Transpose.ROTATE_90).save(tmp_path / f"images/v{view}.png", exif=exif(6))
+    assert reprojection_error(tmp_path) < 0.1
+
+
+def test_intrinsics_of_another_size_are_not_taken_in_silence(tmp_path):
+    with pytest.warns(DataWarning, match="principal point lies outside 3 pictures"):
+        wholepart.read(write_transforms(tmp_path, top={name: 4 * value for name, value in UNSIZED.items()}))
+
+
+@pytest.mark.parametrize("key", ["latlong", "equirectangular", "orthographic", "ftheta_p0"])
+@pytest.mark.parametrize("top", [PINHOLE, {}])
+def test_instant_ngps_other_lenses_are_refused_by_name(key, top, tmp_path):
+    with pytest.raises(InputError, match=f"its lens is {key.removesuffix('_p0').upper()}"):
+        wholepart.read(write_transforms(tmp_path, top=top | {key: 1}))
+
+
+def test_a_moving_camera_is_read_at_its_start(tmp_path):
+    def move(frames):
+        for frame in frames:
+            frame.update(transform_matrix_start=frame.pop("transform_matrix"), transform_matrix_end=np.eye(4).tolist())
+
+    edit_frames(write_transforms(tmp_path), move)
     assert reprojection_error(tmp_path) < 0.1
 
 
@@ -131,7 +121,10 @@ def test_a_missing_frame_is_dropped_with_its_pose_and_scenes_differ_in_views(tmp
         write_transforms(tmp_path / name, EYES[:count])
     (tmp_path / "scene 2/images/v0.png").unlink()
     photo(EYES[0]).save(tmp_path / "preview.png")
-    with pytest.warns(DataWarning, match=r"dropped with their poses: images/v0.png in .*scene 2"):
+    with (
+        pytest.warns(DataWarning, match=r"dropped with their poses: images/v0.png in .*scene 2"),
+        pytest.warns(DataWarning, match=r"belong to no scene .*preview.png"),
+    ):
         scenes = wholepart.read(tmp_path)
     assert scenes[:].valid.tolist() == [[True, False, False], [True, True, True]]
     assert reprojection_error(scenes) < 0.1
@@ -196,6 +189,8 @@ def test_the_real_nerf_sample(tmp_path):
         },
         {"model": ("OPENCV", 4, (*LENS, -0.9, 0.5, 0.05, -0.04)), "distort": radial},
         {"model": ("OPENCV_FISHEYE", 5, (*LENS, 3, 0, 0, 0)), "distort": fisheye},
+        {"model": ("FISHEYE", 15, LENS), "distort": lambda x, y: fisheye(x, y, 0)},
+        {"model": ("THIN_PRISM_FISHEYE", 10, (*LENS, 3, *[0] * 7)), "distort": fisheye},
     ],
 )
 def test_colmap_reprojects_a_known_point(binary, variant, tmp_path):
@@ -203,6 +198,46 @@ def test_colmap_reprojects_a_known_point(binary, variant, tmp_path):
     for data in (tmp_path, tmp_path / "sparse/0"):
         assert reprojection_error(data) < 0.1
         np.testing.assert_allclose(wholepart.read(data)[0].cameras.pose[:, :3, 3], EYES, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "coefficients", "expected"),
+    [
+        ("FULL_OPENCV", COEFFICIENTS[:8], [571.2657, 96.3574]),
+        ("FOV", [0.9], [574.3964, 94.2277]),
+        ("THIN_PRISM_FISHEYE", COEFFICIENTS[:8], [546.3989, 113.0295]),
+        ("RAD_TAN_THIN_PRISM_FISHEYE", COEFFICIENTS, [551.7766, 113.8012]),
+        ("DIVISION", [-0.2], [564.9812, 99.6508]),
+        ("EUCM", [0.6, 1.1], [556.5916, 104.4832]),
+    ],
+)
+def test_colmaps_lenses_bend_a_ray_as_colmap_does_and_back(name, coefficients, expected):
+    """The expected pixels are what pycolmap 4.2 gives for the ray (0.5, -0.3, 1)."""
+    lens = colmap._size_and_lens(name, 640, 480, [500, 480, 330, 235, *coefficients])[1]
+    pinhole = np.array([330 + 500 * 0.5]), np.array([235 - 480 * 0.3])
+    np.testing.assert_allclose(np.ravel(lens.distorted(*pinhole)), expected, atol=1e-3)
+    np.testing.assert_allclose(lens.undistorted(*np.array(expected)[:, None]), pinhole, atol=0.03)
+
+
+def test_the_largest_of_colmaps_models_is_read_unless_another_is_named(tmp_path):
+    shutil.copytree(write_colmap(tmp_path, False) / "sparse/0", tmp_path / "sparse/1")
+    first = tmp_path / "sparse/0/images.txt"
+    first.write_text("\n".join(first.read_text().splitlines()[:3]))
+    for data in (tmp_path, tmp_path / "sparse"):
+        with pytest.warns(DataWarning, match=r"largest is read, .*1 \(3 views\).*0 \(1 views\)"):
+            assert wholepart.read(data).num_views == 3
+    with pytest.warns(DataWarning, match="2 pictures belong to no scene or have no pose"):
+        assert wholepart.read(first.parent).num_views == 1
+
+
+def test_gaussian_splattings_distorted_model_is_of_its_input_photos(tmp_path):
+    write_colmap(tmp_path / "distorted", True, ("OPENCV", 4, (*LENS, -0.9, 0.5, 0.05, -0.04)), distort=radial)
+    (tmp_path / "distorted/images").rename(tmp_path / "input")
+    write_colmap(tmp_path, True)
+    for data, home in ((tmp_path, "images"), (tmp_path / "distorted/sparse/0", "input")):
+        scenes = wholepart.read(data)
+        assert (scenes.source_paths()[-1].parent.name, scenes.scene_name(0)) == (home, tmp_path.name)
+        assert reprojection_error(scenes) < 0.1
 
 
 def test_colmap_scenes_in_numbered_folders_are_all_read(tmp_path):
@@ -251,7 +286,10 @@ def test_uorf_reprojects_a_known_point(tmp_path):
         Image.new("RGB", (64, 64)).save(f"{stem}_mask.png")
         np.savetxt(f"{stem}_RT.txt", camera_to_world(EYES[view]))
     (tmp_path / "imgNone_RT.txt").write_text("stray")
-    assert (wholepart.read(tmp_path)[:].image.shape, reprojection_error(tmp_path) < 0.1) == ((2, 3, 64, 64, 3), True)
+    with pytest.warns(DataWarning, match="6 files look like masks"):
+        scenes = wholepart.read(tmp_path)
+    assert (scenes[:].image.shape, reprojection_error(scenes) < 0.1) == ((2, 3, 64, 64, 3), True)
+    assert scenes.scene_name(1) == "sc0001"
 
 
 @pytest.mark.parametrize(

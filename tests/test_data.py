@@ -147,3 +147,32 @@ def test_a_truncated_file_is_named(data, kept):
     data.write_bytes(content[: int(kept * len(content))])
     with pytest.raises(InputError, match="truncated"):
         wholepart.read(data)
+
+
+@pytest.mark.parametrize("chunks", [None, "scene", "view"])
+@pytest.mark.parametrize("name", ["image", "label", "amodal", "intrinsics"])
+def test_an_array_that_was_not_written_in_full_is_refused(name, chunks, arrays, tmp_path):
+    shape = arrays[name].shape
+    chunk = {None: None, "scene": (2, *shape[1:]), "view": (1, 1, *shape[2:])}[chunks]
+    with h5py.File(write_h5(tmp_path / "a.h5", {key: arrays[key] for key in arrays if key != name}), "a") as file:
+        array = file.create_dataset(name, shape, arrays[name].dtype, chunks=chunk)
+        if chunks:
+            array[:4] = arrays[name][:4]
+        if chunks == "view":
+            array[4, :3] = arrays[name][4, :3]
+    place = {None: "scene 0|only 0 bytes", "scene": "scene 4, view 0", "view": "scene 4, view 3"}[chunks]
+    with pytest.raises(InputError, match=f"'{name}' .*({place})"):
+        wholepart.read(tmp_path / "a.h5")
+
+
+def test_padding_may_be_left_unwritten(arrays, tmp_path):
+    with h5py.File(write_h5(tmp_path / "a.h5", {"valid": np.tile([True, True, False, False], (6, 1))}), "a") as file:
+        file.create_dataset("image", (6, 4, 16, 16, 3), np.uint8, chunks=(1, 1, 16, 16, 3))[:, :2] = 7
+    assert wholepart.read(tmp_path / "a.h5").arrays([5])["image"].max((2, 3, 4)).tolist() == [[7, 7, 0, 0]]
+
+
+def test_an_array_without_chunks_that_ends_in_zeros_is_reported(arrays, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("image", arrays["image"].shape, np.uint8)[:4] = arrays["image"][:4]
+    with pytest.warns(wholepart.DataWarning, match="written only in part"):
+        wholepart.read(tmp_path / "a.h5")

@@ -3,6 +3,7 @@
 import gzip
 import json
 import struct
+import sys
 import zlib
 from io import BytesIO
 
@@ -16,10 +17,13 @@ from PIL import Image
 from world import EYES, photo, reprojection_error
 
 import wholepart
-from wholepart import InputError
+from wholepart import DataWarning, InputError
+from wholepart.data import hdf5
+from wholepart.data.readers import obsurf, tfrecord
 from wholepart.data.readers.tfrecord import checksum
 
 CLEVR_LENS = (70, 70, 32, 24)
+pytestmark = pytest.mark.filterwarnings("error::wholepart.DataWarning")
 
 
 def arrays_of(data):
@@ -54,13 +58,14 @@ def one_byte_each(array):
 
 @pytest.fixture(scope="module")
 def gqn():
-    frames, focal = [], 32 / np.tan(np.radians(22.5))
-    for eye in EYES:
+    """With 15 views and 20 degrees across, as Shepard-Metzler has."""
+    frames, focal = [], 32 / np.tan(np.radians(10))
+    for eye in 2 * EYES:
         photo(eye, (focal, focal, 32, 32), (64, 64)).save(file := BytesIO(), "JPEG", quality=95)
         frames.append(file.getvalue())
     forward = -EYES / np.linalg.norm(EYES, axis=1, keepdims=True)
     angles = np.column_stack([-np.arctan2(forward[:, 1], forward[:, 0]), np.arcsin(forward[:, 2])])
-    return record(cameras=np.hstack([EYES, angles]), frames=frames)
+    return record(cameras=np.tile(np.hstack([2 * EYES, angles]), (5, 1)), frames=5 * frames)
 
 
 def test_the_checksum_is_masked_crc32c():
@@ -89,6 +94,42 @@ def test_a_damaged_tfrecord_gives_a_message_or_the_right_data(pack, place, flip,
     except InputError:
         return
     np.testing.assert_equal(found, expected)
+
+
+def test_a_field_of_view_that_was_not_measured_is_called_a_guess(tmp_path):
+    photo(EYES[0]).save(frame := BytesIO(), "JPEG")
+    (tmp_path / "a.tfrecord").write_bytes(record(cameras=np.ones(50), frames=[frame.getvalue()] * 10))
+    with pytest.warns(DataWarning, match="45 degrees .* are a guess"):
+        wholepart.read(tmp_path)
+
+
+def test_opening_gqn_decodes_only_its_first_record(gqn, tmp_path):
+    (tmp_path / "a.tfrecord").write_bytes(gqn * 3 + gqn[:-100] + bytes(100))
+    scenes = wholepart.read(tmp_path).resized(32, 32)
+    assert (len(scenes), scenes[2].cameras.intrinsics[0, 2]) == (4, 16)
+    with pytest.raises(InputError, match=r"record 3 .* fails its checksum"):
+        scenes[3]
+
+
+def test_a_folder_of_tfrecords_gives_one_split_of_one_set(gqn, tmp_path):
+    for name in ("objects_room_train", "objects_room_test_empty_room", "objects_room_test_six_objects"):
+        (tmp_path / f"{name}.tfrecords").write_bytes(gqn)
+    assert [path.stem for path in wholepart.read(f"{tmp_path}:train").source_paths()] == ["objects_room_train"]
+    for data, message in (
+        ("", "several sets"),
+        (":val", "no split 'val'"),
+        ("/objects_room_train.tfrecords:test", "no splits"),
+    ):
+        with pytest.raises(InputError, match=message):
+            wholepart.read(f"{tmp_path}{data}")
+
+
+def test_tfrecords_name_their_extra(gqn, tmp_path, monkeypatch):
+    (tmp_path / "a.tfrecord").write_bytes(gqn)
+    monkeypatch.setitem(sys.modules, "google_crc32c", None)
+    tfrecord._crc32c.cache_clear()
+    with pytest.raises(InputError, match=r"wholepart\[formats\]"):
+        wholepart.read(tmp_path)
 
 
 def test_a_record_that_claims_too_much_is_refused(tmp_path):
@@ -126,6 +167,7 @@ def test_the_real_gqn_scenes():
     np.testing.assert_allclose(
         found["viewpoint"][0, 0, :5], [-1.2373, 1.0236, -2.921, np.sin(0.6912), np.cos(0.6912)], atol=1e-4
     )
+    np.testing.assert_allclose(found["intrinsics"][0, 0], [181.48, 181.48, 32, 32], atol=0.01)
     np.testing.assert_allclose(found["pose"][..., :3, 3], 3.3333 * found["pose"][..., :3, 2], atol=1e-3)
 
 
@@ -157,6 +199,13 @@ def test_mulmon_reprojects_a_known_point_and_keeps_objects_apart(mulmon):
     assert (found["count"].tolist(), reprojection_error(mulmon) < 0.1) == ([2, 2], True)
     assert found["label"][0, :, [0, 1, -1], 0].tolist() == [[1] * 3, [0] * 3, [2] * 3]
     assert found["amodal"][0, 1, :, 0, 0].tolist() == [255, 0]
+
+
+def test_mulmons_training_split_is_not_given_for_its_test_split(mulmon):
+    (mulmon / "clevr_mv_test.json").unlink()
+    assert len(wholepart.read(mulmon)) == 2
+    with pytest.raises(InputError, match="no split 'test'"):
+        wholepart.read(f"{mulmon}:test")
 
 
 @pytest.mark.parametrize(
@@ -220,3 +269,51 @@ def test_clevr_3d_reprojects_a_known_point_and_gives_depth_along_the_axis(tmp_pa
         [0, 1, 2],
     )
     np.testing.assert_allclose(found["depth"], 5, atol=1e-3)
+
+
+@pytest.mark.parametrize("memory", [1 << 20, 0], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("name", ["train/image", "image"])
+def test_each_block_of_a_compressed_array_is_inflated_once(name, memory, tmp_path, monkeypatch):
+    image = np.random.default_rng(0).integers(256, size=(70, 1, 8, 8, 3), dtype=np.uint8)
+    with h5py.File(tmp_path / "set.h5", "w") as file:
+        file.create_dataset(name, data=image, chunks=(32, 1, 2, 2, 1), compression="gzip")
+    scenes, blocks, read = wholepart.read(tmp_path / "set.h5", split="train"), [], h5py.Dataset.read_direct
+    monkeypatch.setattr(hdf5, "MEMORY_BYTES", memory)
+    monkeypatch.setattr(h5py.Dataset, "read_direct", lambda *given: blocks.append(read(*given)))
+    monkeypatch.delattr(h5py.Dataset, "__getitem__")
+    order = np.random.default_rng(1).permutation(70).tolist()
+    np.testing.assert_array_equal(scenes.arrays(order)["image"], image[order])
+    assert len(blocks) == 3
+
+
+def test_the_gmioo_authors_first_release(tmp_path):
+    rng = np.random.default_rng(0)
+    image, label = rng.integers(256, size=(4, 3, 8, 6)), rng.integers(3, size=(4, 8, 6))
+    with h5py.File(tmp_path / "shapes_data.h5", "w") as data, h5py.File(tmp_path / "shapes_labels.h5", "w") as labels:
+        data["Image/valid"], labels["AMI/valid"] = np.float32(image / 255), np.float32(label)
+    found = arrays_of(f"{tmp_path / 'shapes_data.h5'}:val")
+    np.testing.assert_equal(found, {"image": image.transpose(0, 2, 3, 1)[:, None], "label": label[:, None]})
+
+
+@pytest.mark.parametrize(
+    ("extra", "kind", "numbers"),
+    [
+        ({}, "CLEVR-3D", [["0"], ["87000", "95000"]]),
+        ({"shape_file": ["chair"]}, "MultiShapeNet", [["0", "75000"], ["95000"]]),
+    ],
+)
+def test_obsurfs_splits_go_by_number_whichever_scenes_are_there(extra, kind, numbers, tmp_path):
+    np.savez(tmp_path / "metadata.npz", camera_pos=np.ones((obsurf.RELEASE_SCENES, 1, 3), np.float32), **extra)
+    for name, picture in (("images/img", np.zeros((6, 8), np.uint8)), ("depths/depths", np.full((6, 8), 16384, "u2"))):
+        (tmp_path / name).parent.mkdir()
+        for scene in (0, 75_000, 87_000, 95_000):
+            Image.fromarray(picture).save(tmp_path / f"{name}_{scene}_0.png")
+    with pytest.warns(DataWarning, match="are missing"):
+        parts = [wholepart.read(f"{tmp_path}:{split}") for split in ("train", "test")]
+    assert [[part.scene_name(i) for i in range(len(part))] for part in parts] == numbers
+    assert kind in parts[0].kind
+    assert (parts[0][0].depth == 10).all() == (kind == "MultiShapeNet")  # Its depth is along the axis already.
+
+    np.savez(tmp_path / "metadata.npz", camera_pos=np.ones((1, 1, 3)), **extra)
+    with pytest.raises(InputError, match="has no splits"), pytest.warns(DataWarning, match="3 pictures .* no camera"):
+        wholepart.read(f"{tmp_path}:test")

@@ -105,7 +105,7 @@ def bop_captures(folder: Folder, camera_files: Sequence[Path]) -> list[Capture]:
             for frame, labels in zip(arrangement.frames, arrangement.labels, strict=True)
         ]
         own = name if len(arrangements) == 1 else f"{name}-{shots[0].photo.stem}"
-        capture = Capture(own, str(camera_file), shots, files, metres_per_unit=MILLIMETRE)
+        capture = Capture(own, str(camera_file), shots, files, metres_per_unit=MILLIMETRE, has_sure_depth_unit=False)
         if all(frame.kinds is not None for frame in arrangement.frames):
             capture.count = len(arrangement.kinds)
             capture.position = arrangement.places

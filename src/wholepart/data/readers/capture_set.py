@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from jaxtyping import Shaped
 from numpy import ndarray
 
@@ -18,6 +19,7 @@ from wholepart.data.readers.files import some
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.window import Size, Window
 from wholepart.errors import DataWarning, InputError
+from wholepart.poses import needs_float64
 
 
 def read_captures(name: str, captures: Sequence[Capture], kind: str) -> SceneSet:
@@ -175,7 +177,9 @@ def _camera_fields(shots: Sequence[Shot], valid: ndarray, size: Size) -> dict[st
     intrinsics = np.zeros((*valid.shape, 4), np.float32)
     with np.errstate(over="ignore"):  # What float32 cannot hold is named later, as infinite.
         intrinsics[valid] = [_intrinsics(shot, size) for shot in shots]
-    return {"pose": pose, "intrinsics": intrinsics}
+        is_far = needs_float64(torch.from_numpy(pose[..., :3, 3]), torch.from_numpy(valid))
+        is_scaled = (pose[valid][:, 3, 3] != 1).any()  # How far that is shows only once the set has undone the scale.
+        return {"pose": pose if is_far or is_scaled else pose.astype(np.float32), "intrinsics": intrinsics}
 
 
 def _intrinsics(shot: Shot, size: Size) -> Sequence[float]:

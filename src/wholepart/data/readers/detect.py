@@ -83,7 +83,7 @@ def _read_description(path: Path) -> SceneSet:
     if "frames" not in keys and (captures := rig.rig_captures(folder, [path])):
         return _read_found(path, Found(captures, rig.KIND), folder)
     if path.suffix.lower() != ".json":
-        raise InputError(f"{path} holds no camera matrix, or only one while its scenes have several views")
+        raise InputError(f"{path} holds no camera matrix, or only one, and no depth maps lie beside it")
     return _read_found(path, Found([transforms.transforms_capture(folder, [path])], transforms.KIND), None)
 
 

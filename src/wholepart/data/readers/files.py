@@ -3,13 +3,13 @@
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from wholepart.errors import InputError
 
@@ -59,8 +59,16 @@ def opened(file: str | Path | IO[bytes], name: object = None) -> Iterator[Image.
     name = name or file
     formats = [*FORMATS, _heif_format(name)] if str(name).lower().endswith(HEIF_SUFFIXES) else FORMATS
     try:
-        with Image.open(file, formats=formats) as picture:
+        # Given a path, Pillow maps a grey TIFF into memory, and scrambles it if its orientation is a quarter turn.
+        with (
+            open(file, "rb") if isinstance(file, str | Path) else nullcontext(file) as content,
+            Image.open(content, formats=formats) as picture,
+        ):
             yield picture
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"cannot read the picture {name}: it is damaged, or none of {', '.join(formats)}; replace or remove it"
+        ) from error
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the picture {name} ({error}); replace or remove it") from error
 

@@ -16,7 +16,7 @@ LAYER_WORDS = DEPTH_WORDS | frozenset(
     """.split()  # noqa: SIM905
 )
 FILLER_WORDS = frozenset(
-    {"map", "maps", "raw", "aligned", "visib", "gt", "forward", "backward", "object", "png", "jpg"}
+    {"map", "maps", "raw", "aligned", "to", "visib", "gt", "forward", "backward", "object", "png", "jpg"}
 )
 CONTENT_WORDS = PHOTO_WORDS | LAYER_WORDS | FILLER_WORDS
 

@@ -49,14 +49,14 @@ def calibration_files_in(folder: Folder) -> list[Path]:
 
 
 def rig_captures(folder: Folder, files: Sequence[Path]) -> list[Capture]:
-    """No captures if the files hold no cameras, or only one that cannot have taken all the views of a scene."""
+    """No captures if the files hold no cameras, or only the lens of one that may have moved about a scene."""
     calibration = read_calibration(files)
     if not calibration.cameras:
         return []
     pictures = _pictures(folder)
     if len(calibration.cameras) > 1:
         finder, cameras = _naming(pictures, calibration, files[0])
-    elif _has_one_picture_a_scene(pictures):
+    elif any(file.is_depth for file in pictures):  # With its depth, each photo can stand as a scene.
         finder, cameras = _the_only_camera, {(): next(iter(calibration.cameras))}
     else:
         return []
@@ -115,16 +115,10 @@ def _pictures(folder: Folder) -> list[File]:
             stem = written_words(path.stem)
             layers = LAYER_WORDS.intersection(map(plain, parts + stem))
             if layers <= DEPTH_WORDS and (layers or path.suffix.lower() != ".npy"):
-                written = tuple(word for word in parts + stem if plain(word) not in CONTENT_WORDS | {"to"})
-                stem_length = sum(plain(word) not in CONTENT_WORDS | {"to"} for word in stem)
+                written = tuple(word for word in parts + stem if plain(word) not in CONTENT_WORDS)
+                stem_length = sum(plain(word) not in CONTENT_WORDS for word in stem)
                 files.append(File(path, bool(layers), written, tuple(map(plain, written)), stem_length))
     return files
-
-
-def _has_one_picture_a_scene(pictures: Sequence[File]) -> bool:
-    """Several folders of several photos are scenes that a moving camera saw, and the calibration has no poses."""
-    photos = [file for file in pictures if not file.is_depth]
-    return len({file.path.parent for file in photos}) in (1, len(photos)) and bool(photos)
 
 
 def _naming(pictures: Sequence[File], calibration: Calibration, file: Path) -> tuple[Finder, dict[Name, Name]]:

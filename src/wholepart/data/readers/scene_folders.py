@@ -76,7 +76,7 @@ def scenes_or_pictures(folder: Folder) -> Found | None:
 
     plain = [inner for inner in plain if not _holds_layers(inner, folder)]
     for inner in list(plain):
-        if captures := _of_rig(inner):
+        if rig.calibration_files_in(inner) and (captures := _of_rig(inner)):
             described.append(Found(captures, rig.KIND))
             plain.remove(inner)
     if not described and not folder.pictures and (images := folder.folder("images")):
@@ -97,7 +97,10 @@ def scenes_or_pictures(folder: Folder) -> Found | None:
 
 
 def _of_rig(folder: Folder) -> list[Capture]:
+    """One calibration may serve all the splits."""
     files = rig.calibration_files_in(folder)
+    if not files and is_split(folder.path.name):
+        files = rig.calibration_files_in(Folder(folder.path.parent))
     return rig.rig_captures(folder, files) if files else []
 
 

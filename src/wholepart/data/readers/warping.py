@@ -47,9 +47,11 @@ class Warp:
         picture = Image.fromarray(of_photo * np.uint8(255))
         to_map = np.tile(np.divide(picture.size, self.photo_size[::-1]), 2)
 
-        def read(window: Window, _: Image.Resampling) -> ndarray:
+        def read(window: Window, method: Image.Resampling) -> ndarray:
+            if method != Image.Resampling.BOX:  # A filter that rings would mark pixels far from the mask.
+                method = Image.Resampling.BILINEAR
             left, top, right, bottom = np.multiply(window.box, to_map).clip(0, picture.size * 2).tolist()
-            part = picture.resize(window.size[::-1], Image.Resampling.BOX, (left, top, right, bottom))
+            part = picture.resize(window.size[::-1], method, (left, top, right, bottom))
             return np.asarray(part)[..., None]
 
         return is_outside | (self.colours(read)[..., 0] > 0)
