@@ -1,4 +1,7 @@
-"""Times each reader on 150 and 1,500 scenes of 3 views, from opening to the last pixel: python benchmarks/readers.py"""
+"""Times each reader on 150 and 1,500 scenes of 3 views, from opening to the last pixel; then the slow kinds of file.
+
+Run it as: python benchmarks/readers.py
+"""
 
 import json
 import struct
@@ -11,7 +14,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from PIL import Image
-from timing import compare
+from timing import compare, seconds, show
 
 import wholepart
 from wholepart.data.readers.tfrecord import checksum
@@ -48,6 +51,24 @@ def transforms(folder: Path, count: int) -> Path:
 def colmap(folder: Path, count: int) -> Path:
     photos = "".join(f"{i + 1} 1 0 0 0 {i} 0 5 1 {i}.png\n\n" for i in range(3))
     return pictures(folder, count, {"cameras.txt": "1 PINHOLE 64 64 70 70 32 32\n", "images.txt": photos})
+
+
+def bop(folder: Path, count: int) -> Path:
+    camera = {"cam_K": [70, 0, 31.5, 0, 70, 31.5, 0, 0, 1], "cam_R_w2c": np.eye(3).ravel().tolist()}
+    cameras = json.dumps({view: camera | {"cam_t_w2c": [view, 0, 500]} for view in range(3)})
+    for scene, view in np.ndindex(count, 3):
+        write(folder / f"{scene:06}/rgb/{view:06}.png", PNG)
+        write(folder / f"{scene:06}/scene_camera.json", cameras)
+    return folder
+
+
+def rig(folder: Path, count: int) -> Path:
+    lens = [[70, 0, 31.5], [0, 70, 31.5], [0, 0, 1]]
+    cameras = {f"cam{view}": {"K": lens, "R": [0, 0, 0], "T": [view, 0, 5]} for view in range(3)}
+    write(folder / "calibration.json", json.dumps(cameras))
+    for scene, view in np.ndindex(count, 3):
+        write(folder / f"cam{view}/{scene}.png", PNG)
+    return folder
 
 
 def uorf(folder: Path, count: int) -> Path:
@@ -97,11 +118,37 @@ def read_all(path: Path) -> None:
         scenes.views(rows)
 
 
+def large_photos(folder: Path) -> None:
+    """With noise, so that the JPEG is as large as a camera's."""
+    smooth = np.asarray(Image.fromarray(IMAGES[0]).resize((6000, 4000)))
+    noise = np.random.default_rng(0).integers(12, size=smooth.shape, dtype=np.uint8)
+    Image.fromarray(smooth.clip(0, 240) + noise).save(folder / "photo.jpg", quality=92)
+    frames = [{"file_path": "photo.jpg", "transform_matrix": POSES[0].tolist()}] * 10
+    for lens, k1 in (("pinhole", 0), ("distorted", 0.05)):
+        write(folder / "transforms.json", json.dumps({"fl_x": 5000, "k1": k1, "frames": frames}))
+        scenes = wholepart.read(folder).shrunk(512)
+        show(f"a JPEG of 24 megapixels at 512 pixels, {lens}", seconds(partial(scenes.views, [0])) / len(frames), "s")
+
+
+def compressed_hdf5(folder: Path) -> None:
+    """As GMIOO's authors write theirs, with h5py's own chunks. Training reads it in random order."""
+    images = wholepart.read("rgb3-shapes").arrays(range(1000), ["image"])["image"][:, 0]
+    with h5py.File(folder / "set.h5", "w") as file:
+        file.create_dataset("test/image", data=np.tile(images, (50, 1, 1, 1)), compression="gzip")
+    scenes = wholepart.read(folder / "set.h5")
+    batches = np.random.default_rng(0).permutation(len(scenes)).reshape(-1, 100).tolist()
+    show("50,000 compressed scenes in random order", seconds(lambda: [len(scenes.views(b)) for b in batches]), "s")
+
+
 if __name__ == "__main__":
     writers: dict[str, Callable[[Path, int], Path]] = {"scene file": partial(hdf5, "image")}
     writers |= {"gmioo": partial(hdf5, "test/image")}
-    writers |= {writer.__name__: writer for writer in (pictures, transforms, colmap, uorf, obsurf, mulmon, tfrecords)}
+    writers |= {writer.__name__: writer for writer in (pictures, transforms, colmap, bop, rig)}
+    writers |= {writer.__name__: writer for writer in (uorf, obsurf, mulmon, tfrecords)}
     for name, writer in writers.items():
         with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
             sets = {150: writer(Path(small), 150), 1500: writer(Path(large), 1500)}
             compare(f"{name}, scenes", {count: partial(read_all, path) for count, path in sets.items()}, 1)
+    for slow_kind in (large_photos, compressed_hdf5):
+        with tempfile.TemporaryDirectory() as scratch:
+            slow_kind(Path(scratch))

@@ -148,6 +148,13 @@ def test_one_camera_gives_scenes_only_with_depth(tmp_path):
     assert_shows_the_ball(wholepart.read(tmp_path), scene=2, to_world=camera_to_world(EYES[2]))
 
 
+def test_a_matrix_with_a_word_in_it_is_not_passed_over(tmp_path):
+    storage(path := tmp_path / "rig.json", flat())
+    path.write_text(path.read_text().replace("-0.9", '"n/a"', 1))
+    with pytest.raises(InputError, match="'dist 0' is no rectangular array"):
+        wholepart.read(path)
+
+
 def test_a_camera_that_missed_a_scene_is_reported(tmp_path):
     storage(tmp_path / "rig.yml", flat())
     photograph(tmp_path)

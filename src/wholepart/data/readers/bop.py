@@ -193,5 +193,7 @@ def _annotate(frame: Frame, objects: Sequence[dict[str, Any]]) -> None:
     assert frame.shot.pose is not None
     to_world = frame.shot.pose @ OPENCV_AXES
     in_camera = np.array([thing["cam_t_m2c"] for thing in objects], float).reshape(-1, 3)
+    if not np.isfinite(in_camera).all():
+        raise ValueError("an object's cam_t_m2c is not finite")
     frame.kinds = [int(thing["obj_id"]) for thing in objects]
     frame.places = in_camera @ to_world[:3, :3].T + to_world[:3, 3]

@@ -28,7 +28,7 @@ from wholepart.data.readers.optics import OPENCV_AXES, lens_from_matrix, pose_fr
 QUANTITIES: dict[str, tuple[tuple[int, ...], str]] = {
     "K": ((9,), "camera matrix, intrinsic matrix, intrinsics, intrinsic, mtx, k, m"),
     "D": (
-        (4, 5, 8, 12, 14),
+        tuple(range(2, 15)),
         "distortion coefficients, distortion coeffs, dist coeffs, dist coeff, camera distortion, distortion, dist, d",
     ),
     "R": ((3, 9), "rotation matrix, rotation vector, rotation, rvec, rot, r"),
@@ -128,14 +128,17 @@ def _quantities(node: Any, camera: Name) -> Iterator[tuple[Name, str, Any]]:
 
 
 def _recognised(key: Name, value: Any) -> tuple[Name, str, Any] | None:
+    """What is left of a key, the quantity that it names, and the value as numbers or as a word."""
     numbers = _numbers(value)
+    is_array = "data" in value if isinstance(value, dict) else isinstance(value, list) and len(value) > 2
     for phrase, quantity in PHRASES:
+        if phrase not in (key[: len(phrase)], key[-len(phrase) :]):
+            continue
+        if numbers is None and is_array and not any(isinstance(item, dict) for item in value):
+            raise ValueError(f"its '{' '.join(key)}' is no rectangular array of numbers")
         if (0 if numbers is None else numbers.size) in QUANTITIES[quantity][0]:
-            content = str(value).lower() if numbers is None else numbers
-            if key[: len(phrase)] == phrase:
-                return key[len(phrase) :], quantity, content
-            if key[-len(phrase) :] == phrase:
-                return key[: -len(phrase)], quantity, content
+            rest = key[len(phrase) :] if key[: len(phrase)] == phrase else key[: -len(phrase)]
+            return rest, quantity, str(value).lower() if numbers is None else numbers
     return None
 
 

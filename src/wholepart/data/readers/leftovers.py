@@ -21,7 +21,7 @@ UNKNOWN_PICTURES = re.compile(
 )
 VIDEOS = re.compile(r".*\.(mp4|m4v|mov|avi|mkv|webm|mpg|mpeg|mts)", re.IGNORECASE)
 CAMERA_FILES = re.compile(
-    r".*(camera|calib|intri|extri|pose|transforms|trajectory).*\.(json|ya?ml|xml|txt|csv|npy|npz|mat|bin|pkl)",
+    r".*(camera|calib|stereo|\brig|_rig|intri|extri|pose|transforms|trajectory).*\.(json|ya?ml|xml|txt|csv|npy|npz|mat|bin|pkl)",
     re.IGNORECASE,
 )
 # Where nerfstudio and COLMAP keep the same photos again: reduced, or before and after undistortion.
