@@ -92,7 +92,7 @@ class SceneSet(Dataset[Views]):
         return None if names is None else names + [""] * (self.num_views - len(names))
 
     def source_paths(self) -> list[Path]:
-        """Every file that the source is read from, with the scenes that `subset` left out. A named set has none."""
+        """Every file that the source is read from, those of scenes that `subset` left out included."""
         return self._provenance.paths()
 
     def to_photo(self, scene: int, view: int, label: Array) -> np.ndarray:
