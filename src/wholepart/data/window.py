@@ -53,7 +53,7 @@ class Window:
     def from_source(self, x: ndarray, y: ndarray) -> tuple[ndarray, ndarray]:
         return (x - self.box[0]) * self.scale[0], (y - self.box[1]) * self.scale[1]
 
-    def intrinsics(self, of_source: Float[ndarray, "*batch 4"]) -> Float[ndarray, "*batch 4"]:
+    def intrinsics(self, of_source: Shaped[ndarray, "*batch 4"]) -> Float[ndarray, "*batch 4"]:
         """(fx, fy, cx, cy) of the camera that would see just this window."""
         return (of_source - np.array([0, 0, *self.box[:2]])) * np.array(self.scale * 2)
 

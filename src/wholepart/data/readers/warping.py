@@ -28,7 +28,7 @@ class Warp:
     lens: Lens | None
     window: Window
 
-    def colours(self, read: ReadWindow) -> UInt8[ndarray, "H W 3"]:
+    def colours(self, read: ReadWindow) -> UInt8[ndarray, "H W C"]:
         """`read` gives a window of the photo. Where the photo shows nothing, its edge is extended."""
         if self._is_plain_crop:
             return read(self.window, smooth_filter(max(self.window.scale)))
