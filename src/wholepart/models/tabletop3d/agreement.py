@@ -1,0 +1,65 @@
+"""How well photos agree on a plane: the local correlation of their fine detail, once they are rectified onto it."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from wholepart.images import blurred
+from wholepart.models.tabletop3d.capture import Capture
+
+DETAIL_WIDTH = 1.5  # cells, of the blur that tells detail from shading
+FAINTEST_DETAIL = 3e-5  # a variance of the log of brightness. Below it lies noise, which is not amplified.
+CHUNK_SAMPLES = 1 << 17
+
+
+class Agreement:
+    def __init__(self, capture: Capture) -> None:
+        self.cameras = capture.cameras
+        self.brightness = (capture.image.mean(1, keepdim=True) + 0.05).log()
+        self.usable = capture.usable
+        self.pyramid: dict[float, Tensor] = {}
+
+    def scores(
+        self, centres: Float[Tensor, "N 3"], spans: Float[Tensor, "N 2 3"], side: int, cell_pixels: float
+    ) -> Float[Tensor, " N"]:
+        """The mean correlation between pairs of views, on each of N square patches of `side` cells.
+
+        A patch reaches from its centre as far as its two `spans`. `cell_pixels` is how wide a cell is in the photos.
+        """
+        return self.local_scores(centres, spans, side, cell_pixels, 1)[:, 0]
+
+    def local_scores(
+        self, centres: Float[Tensor, "N 3"], spans: Float[Tensor, "N 2 3"], side: int, cell_pixels: float, blocks: int
+    ) -> Float[Tensor, "N B"]:
+        """What each of `blocks` by `blocks` parts of a patch adds to its score."""
+        line = torch.linspace(-1, 1, side, device=centres.device)
+        cells = torch.cartesian_prod(line, line)
+        brightness = self._level(cell_pixels)
+        views = len(brightness)
+        scores = []
+        for points in (centres[:, None] + cells @ spans).split(max(1, CHUNK_SAMPLES // (views * side * side))):
+            projection = self.cameras.project(points.flatten(0, 1))
+            shape = views, len(points), side, side
+            sampled = projection.sample(brightness)
+            seen = (projection.in_view & (sampled[:, 1:] > 0.99).all(1)).view(shape).float()
+            rectified = sampled[:, 0].view(shape)
+            detail = rectified - blurred(rectified, DETAIL_WIDTH)
+            detail = detail * (blurred(detail.square(), DETAIL_WIDTH) + FAINTEST_DETAIL).rsqrt() * seen
+            # A sum over pairs of views is the square of the sum, less the sum of the squares.
+            products = detail.sum(0).square() - detail.square().sum(0)
+            products = products.view(-1, blocks, side // blocks, blocks, side // blocks).sum((2, 4)).flatten(1)
+            number = seen.sum(0)
+            pairs = (number * (number - 1)).sum((1, 2))
+            scores.append(products / (pairs + 0.05 * views * (views - 1) * side * side)[:, None])
+        return torch.cat(scores)
+
+    def _level(self, cell_pixels: float) -> Float[Tensor, "V C h w"]:
+        """The log of brightness, smoothed to a cell's width; then which pixels are usable, if some are not."""
+        if cell_pixels not in self.pyramid:
+            maps = self.brightness
+            if self.usable is not None:
+                maps = torch.cat([maps, self.usable[:, None].float()], 1)
+            size = [max(2, round(side / max(1, 0.6 * cell_pixels))) for side in self.cameras.size]
+            self.pyramid[cell_pixels] = interpolate(maps, size, mode="bilinear", antialias=True)
+        return self.pyramid[cell_pixels]

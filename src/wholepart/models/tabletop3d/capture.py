@@ -1,0 +1,80 @@
+"""One capture as the model works on it: some well-spread views, in a frame that their cameras and depth determine."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.functional import interpolate, normalize
+
+from wholepart.geometry.pinholes import Pinholes
+from wholepart.geometry.similarity import scale_of
+
+
+@dataclass(frozen=True)
+class Capture:
+    """V views. The first few are always as well spread as so few can be."""
+
+    cameras: Pinholes
+    image: Float[Tensor, "V 3 H W"]
+    depth: Float[Tensor, "V H W"] | None
+    """0 is unknown."""
+    usable: Bool[Tensor, "V H W"] | None = None
+    """False for the pixels that the user has masked out."""
+
+    def __len__(self) -> int:
+        return len(self.cameras)
+
+    def __getitem__(self, views: slice | list[int]) -> "Capture":
+        depth, usable = (None if maps is None else maps[views] for maps in (self.depth, self.usable))
+        return Capture(self.cameras[views], self.image[views], depth, usable)
+
+    @cached_property
+    def pixel_size(self) -> float:
+        """The width that a pixel usually has at the origin."""
+        return float((self.cameras.eyes.norm(dim=1) / self.cameras.intrinsics[:, :2].mean(1)).median())
+
+    def transformed(self, transform: Float[Tensor, "4 4"]) -> "Capture":
+        """In the frame that a similarity leads to."""
+        depth = None if self.depth is None else self.depth * float(scale_of(transform))
+        return Capture(self.cameras.transformed(transform), self.image, depth, self.usable)
+
+    def shrunk(self, factor: float) -> "Capture":
+        """With images `factor` times as wide, unless that would hardly shrink them."""
+        if factor > 0.85:
+            return self
+        size = [max(2, round(side * factor)) for side in self.cameras.size]
+        image = interpolate(self.image, size, mode="bilinear", antialias=True)
+        depth = None if self.depth is None else resampled_depth(self.depth, size)
+        usable = None if self.usable is None else interpolate(self.usable[:, None].float(), size, mode="area")[:, 0] > 0.99
+        return Capture(self.cameras.resized(*size), image, depth, usable)
+
+
+def resampled_depth(depth: Float[Tensor, "V H W"], size: list[int]) -> Float[Tensor, "V h w"]:
+    maps = depth[:, None]
+    return without_blends(interpolate(maps, size, mode="bilinear"), interpolate(maps, size, mode="nearest-exact"))[:, 0]
+
+
+def without_blends(interpolated: Tensor, nearest: Tensor) -> Tensor:
+    """Interpolated depth, but the nearest sample where it has blended across an edge or into a hole."""
+    return torch.where((interpolated - nearest).abs() < 0.004 * nearest, interpolated, nearest)
+
+
+def spread_views(cameras: Pinholes, centre: Float[Tensor, " 3"], count: int) -> list[int]:
+    """Up to `count` views, each from the direction that is farthest from those of the earlier ones.
+
+    A view counts for less the farther `centre` is from its middle. The choice does not depend on the views' order.
+    """
+    direction = normalize(cameras.eyes - centre, dim=1)
+    projection = cameras.project(centre[None])
+    off_centre = torch.where(projection.in_view, projection.uv.abs().amax(-1), 2)[:, 0]
+    quality = 1 / (1 + off_centre**4)
+    chosen = [int((quality * (3 - direction @ direction.mean(0))).argmax())]
+    separation = torch.full_like(quality, math.inf)
+    while len(chosen) < min(count, len(cameras)):
+        separation = separation.minimum((direction - direction[chosen[-1]]).norm(dim=1) + 1e-3)
+        separation[chosen] = -1
+        chosen.append(int((separation * quality).argmax()))
+    return chosen

@@ -1,0 +1,166 @@
+"""Finds what a capture looks at and how large that is, and refuses the captures that cannot tell.
+
+In the normalised frame the origin is where the cameras look, and one unit is half the width of what they see there.
+"""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from wholepart.errors import InputError
+from wholepart.geometry.pinholes import Pinholes
+from wholepart.geometry.similarity import inverted, level_axes, similarity
+from wholepart.models.tabletop3d.agreement import Agreement
+from wholepart.models.tabletop3d.capture import Capture, spread_views
+
+LEAST_PHOTOS = 3
+LEAST_PARALLAX = 12  # degrees between the two most different views
+WIDEST_TANGENT = 0.55  # Of a wider lens, only so much counts: users stand no nearer to the objects with it.
+DEPTH_TOLERANCE = 0.015  # as a share of the depth, within which two views agree on a surface
+CONVENTION = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
+
+
+def meeting_point(cameras: Pinholes) -> Float[Tensor, " 3"] | None:
+    """The point nearest to all the cameras' axes; None if they are too nearly parallel to place it."""
+    across = torch.eye(3).to(cameras.pose) - cameras.forward[:, :, None] * cameras.forward[:, None]
+    if torch.linalg.eigvalsh(across.mean(0))[0] < 0.006:
+        return None
+    return torch.linalg.solve(across.mean(0), (across @ cameras.eyes[..., None]).mean(0))[:, 0]
+
+
+def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
+    """The capture in its normalised frame with its views in a spread order, and the transform back, in float64.
+
+    Its poses may have any scale and be in float64, so that a far origin costs no precision.
+    """
+    # Until the real frame is known, one about the cameras keeps the numbers small enough for float32.
+    eyes = capture.cameras.eyes.double()
+    spread = float((eyes - eyes.mean(0)).norm(dim=1).max())
+    size = spread if capture.depth is None else float(capture.depth[:, ::4, ::4].mean())
+    rough = similarity(torch.eye(3).to(eyes), size or 1.0, eyes.mean(0))
+    capture = capture.transformed(inverted(rough))
+
+    if capture.depth is None:
+        centre = _centre_of_photos(capture, stands_still=spread <= 1e-6 * float(eyes.abs().max()))
+    else:
+        _check_depth_unit(capture)
+        centre = _centre_of_depth(capture)
+    capture = capture[spread_views(capture.cameras, centre, len(capture))]
+
+    cameras = capture.cameras
+    tangent = (math.sqrt(math.prod(cameras.size) * 4 / 3) / 2 / cameras.intrinsics[:, :2].mean(1)).clamp(max=WIDEST_TANGENT)
+    unit = float(((cameras.eyes - centre).norm(dim=1) * tangent).median())
+    axes = level_axes(_likely_up(cameras).double(), cameras.pose[0, :3, 0].double())
+    to_rough = similarity(axes, unit, centre.double())
+    return capture.transformed(inverted(to_rough)), rough @ to_rough
+
+
+def _likely_up(cameras: Pinholes) -> Float[Tensor, " 3"]:
+    """Cameras are mostly held level, so up is across their right axes. Where that leaves a choice, they look down."""
+    right, up, back = cameras.pose[:, :3, :3].unbind(2)
+    ridge = 0.01 * torch.eye(3, device=right.device)
+    return normalize(torch.linalg.solve(right.T @ right / len(right) + ridge, (0.7 * up + back).mean(0)), dim=0)
+
+
+def _centre_of_photos(capture: Capture, *, stands_still: bool) -> Float[Tensor, " 3"]:
+    cameras = capture.cameras
+    if len(capture) < LEAST_PHOTOS:
+        raise InputError(
+            f"{len(capture)} photo{'s' * (len(capture) > 1)} without depth cannot show where the objects are; "
+            f"give {LEAST_PHOTOS} or more from different sides, or give depth"
+        )
+    if stands_still:
+        raise InputError(
+            "the cameras all stand in one place, so there is no parallax; move round the objects between photos, or "
+            f"give depth. If they did move, the poses may be inverted. {CONVENTION}"
+        )
+    centre = meeting_point(cameras)
+    if centre is None:
+        centre = _centre_by_sweep(capture)
+    if cameras.project(centre[None]).in_view.sum() < max(2, len(cameras) / 4):
+        raise InputError(f"the cameras have no common view: they do not face one place. {CONVENTION}")
+    direction = normalize(cameras.eyes - centre, dim=1)
+    parallax = math.degrees(math.acos(float((direction @ direction.T).min().clamp(-1, 1))))
+    if parallax < LEAST_PARALLAX:
+        raise InputError(
+            f"the photos are taken from directions only {parallax:.1f} degrees apart, so there is too little parallax; "
+            "take them from different sides, or give depth"
+        )
+    return centre
+
+
+def _centre_by_sweep(capture: Capture) -> Float[Tensor, " 3"]:
+    """For cameras that all look one way: the distance ahead at which their photos agree best. They span 2 units."""
+    forward = normalize(capture.cameras.forward.mean(0), dim=0)
+    views = capture[spread_views(capture.cameras, 4 * forward, 6)]
+    tangent = min(capture.cameras.size) / 2 / float(capture.cameras.intrinsics[:, :2].mean())
+    distances = 1 / torch.linspace(0.01, 0.7, 140, device=forward.device)
+    axes = level_axes(-forward, capture.cameras.pose[0, :3, 0])
+    spans = tangent * distances[:, None, None] * axes[:, :2].T
+    scores = Agreement(views).scores(distances[:, None] * forward, spans, 24, min(capture.cameras.size) / 24)
+    return distances[scores.argmax()] * forward
+
+
+def _centre_of_depth(capture: Capture) -> Float[Tensor, " 3"]:
+    """The median of what the middles of the views see."""
+    small = capture.shrunk(48 / max(capture.cameras.size))
+    assert small.depth is not None
+    points = small.cameras.unproject(small.depth)
+    is_known = small.depth > 0
+    in_middle = is_known & (middle_weight(small.cameras.size, points.device) > 0.5)
+    if is_known.sum() < 30:
+        raise InputError("the depth is unknown (0 or NaN) nearly everywhere; check its files, or leave it out")
+    chosen = points[in_middle if in_middle.sum() >= 30 else is_known]
+    centre = chosen.mean(0)
+    for _ in range(20):  # Weiszfeld's iteration for the geometric median
+        weight = 1 / ((chosen - centre).norm(dim=1) + 1e-3)
+        centre = weight @ chosen / weight.sum()
+    return centre
+
+
+def middle_weight(size: tuple[int, int], device: torch.device) -> Float[Tensor, "H W"]:
+    """1 in the middle of an image, falling to about a tenth at its edges."""
+    rows, columns = (torch.linspace(-1, 1, side, device=device) for side in size)
+    return (-2.2 * (rows[:, None].square() + columns.square())).exp()
+
+
+def _check_depth_unit(capture: Capture) -> None:
+    """Views agree on the surfaces only if depth is in the poses' units. One view, or one place, cannot tell."""
+    views = capture[:: max(1, len(capture) // 4)].shrunk(96 / max(capture.cameras.size))
+    assert views.depth is not None
+    cameras, depth = views.cameras, views.depth
+    baseline = float((cameras.eyes - cameras.eyes.mean(0)).norm(dim=1).max())
+    if not baseline or not depth.any():
+        return
+    steps = (cameras.rays() * depth[..., None])[:, ::5, ::5].flatten(1, 2)  # (V, P, 3)
+    is_known = depth[:, ::5, ::5].flatten(1) > 0
+
+    def agreement(factors: Tensor) -> Tensor:
+        """The share of each view's points that lie on a surface of the next view, were depth multiplied by a factor."""
+        points = cameras.eyes[:, None, None] + factors[:, None, None] * steps[:, None]
+        projection = cameras.project(points.flatten(1, 2).roll(1, 0))
+        shape = len(cameras), len(factors), -1
+        surface = projection.sample(depth[:, None], "nearest").view(shape) * factors[:, None]
+        agrees = (projection.depth.view(shape) - surface).abs() < DEPTH_TOLERANCE * surface
+        return (agrees & projection.in_view.view(shape) & is_known.roll(1, 0)[:, None]).sum((0, 2)) / is_known.sum()
+
+    as_given = float(agreement(depth.new_ones(1)))
+    if as_given > 0.3:
+        return
+    # The surfaces are between a third of the cameras' spread and twenty times it away.
+    factors = baseline / depth[depth > 0].median() * torch.logspace(-0.5, 1.3, 250, device=depth.device)
+    shares = agreement(factors)
+    factor = float(factors[shares.argmax()])
+    if shares.max() > max(0.15, 2 * as_given) and abs(math.log(factor)) > 0.04:
+        raise InputError(
+            f"the depth is in other units than the poses: the views agree only if it is multiplied by {factor:.2g}; "
+            "convert one of them, or leave the depth out"
+        )
+    if as_given < 0.02:
+        raise InputError(
+            "the views' depths agree nowhere, so the cameras have no common view, or their poses are wrong. "
+            f"Depth is along the camera's axis. {CONVENTION}"
+        )

@@ -1,0 +1,111 @@
+"""Places the grids: a coarse one that surveys all that the cameras share, then a fine one round the objects in it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import pad
+
+from wholepart.geometry.planes import Plane
+from wholepart.geometry.similarity import inverted, level_axes, similarity, transformed_points
+from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.grid import GRID_MULTIPLE, LAYERS_BELOW, Grid
+from wholepart.models.tabletop3d.volume_network import Volume
+
+# Lengths are in the normalised frame, unless they are said to be in voxels.
+SURVEY_VOXEL = 1 / 24
+SURVEY_LAYERS = 24
+SURVEY_REACH = 2.0
+LARGEST_VOXEL = 1 / 44
+OBJECT_RADIUS = 4.8  # voxels, that the usual object is given
+LEAST_PIXELS = 2.2  # of the photos, across a voxel
+MOST_VOXELS = 500_000
+BORDER = 3.0  # voxels between the objects and the fine grid's sides
+SUSPECTED = 0.2  # an occupancy in the survey
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A grid in the normalised frame."""
+
+    grid: Grid
+    from_grid: Float[Tensor, "4 4"]
+    outline: Float[Tensor, "P 3"]
+    """The points, in the grid's frame, that the canonical views must hold."""
+
+    @property
+    def to_grid(self) -> Float[Tensor, "4 4"]:
+        return inverted(self.from_grid)
+
+
+def _on_plane(plane: Plane) -> Float[Tensor, "4 4"]:
+    """From the frame in which the plane is z = 0 to the normalised one."""
+    axes = level_axes(plane.normal, plane.normal.new_tensor([1, 0, 0]))
+    return similarity(axes, 1.0, plane.offset * plane.normal)
+
+
+def _holding(points: Float[Tensor, "P 3"], plane: Plane, voxel: float, border: float) -> tuple[Grid, Tensor]:
+    """The smallest grid on the plane that holds points, which are given in the plane's frame, and its `from_grid`."""
+    low, high = points.amin(0), points.amax(0)
+    extent = [*((high - low)[:2] / voxel + 2 * border).tolist(), float(high[2]) / voxel + border + LAYERS_BELOW]
+    x, y, z = (GRID_MULTIPLE * max(2, math.ceil(side / GRID_MULTIPLE - 0.15)) for side in extent)
+    middle = pad((low + high)[:2] / 2, (0, 1))
+    return Grid((x, y, z)), _on_plane(plane) @ similarity(torch.eye(3).to(middle), voxel, middle)
+
+
+def survey_placement(capture: Capture, plane: Plane) -> Placement | None:
+    """Over the part of the plane that enough views see; None if there is none."""
+    line = torch.linspace(-SURVEY_REACH, SURVEY_REACH, 41, device=plane.normal.device)
+    places = pad(torch.cartesian_prod(line, line), (0, 1))
+    seen = capture.cameras.project(transformed_points(_on_plane(plane), places)).in_view.sum(0)
+    needed = max(2, 0.6 * len(capture)) if capture.depth is None else max(1, 0.45 * len(capture))
+    places = places[(seen >= min(needed, int(seen.max()))) & (places.norm(dim=1) <= SURVEY_REACH)]
+    if seen.max() < (2 if capture.depth is None else 1) or len(places) < 4:
+        return None
+    grid, from_grid = _holding(places, plane, SURVEY_VOXEL, 1)
+    grid = Grid((*grid.shape[:2], SURVEY_LAYERS))
+    return Placement(grid, from_grid, grid.outline(places.device))
+
+
+def corrected_plane(volume: Volume, placement: Placement) -> tuple[Plane, float]:
+    """The support plane as the volume network sees it, and its doubt: the scale of its error, in voxels."""
+    points = torch.cat([volume.columns, volume.plane_height[..., None]], -1).view(-1, 3)
+    scale = volume.plane_log_scale.exp().flatten()
+    weight = volume.support_logit.sigmoid().flatten() / scale.square()
+    plane = Plane.fitted(points, weight, points.new_tensor([0, 0, 1]))
+    plane = Plane.fitted(points, weight / (1 + (plane.height(points) / scale).square()), plane.normal)
+    point = transformed_points(placement.from_grid, (plane.offset * plane.normal)[None])[0]
+    return Plane.through(point, placement.from_grid[:3, :3] @ plane.normal), float(weight @ scale / weight.sum())
+
+
+def close_placement(volume: Volume, survey: Placement, plane: Plane, pixel_size: float) -> Placement | None:
+    """Round whatever the survey suspects to be an object, with voxels that suit its size; None if there is nothing."""
+    field = volume.field
+    occupancy = field.occupancy_logit.sigmoid()
+    if occupancy.max() < SUSPECTED:
+        return None
+    suspected = field[occupancy > SUSPECTED]
+    to_plane = inverted(_on_plane(plane)) @ survey.from_grid
+    points = transformed_points(to_plane, suspected.points)
+    if suspected.points[:, 2].max() > volume.grid.shape[2] - LAYERS_BELOW - 1:  # It goes on above the survey.
+        points = torch.cat([points, points[points[:, 2].argmax(), None] * points.new_tensor([1, 1, 1.4])])
+
+    # Each object counts alike, however many voxels it has. The survey's margin makes its radius a little too large.
+    weight = suspected.occupancy_logit.sigmoid() / suspected.radius**3
+    radius = float((weight @ suspected.radius.log() / weight.sum()).exp() - 0.15) * SURVEY_VOXEL
+    voxel = min(max(radius / OBJECT_RADIUS, LEAST_PIXELS * pixel_size), LARGEST_VOXEL)
+    return placement_round(points, plane, voxel)
+
+
+def placement_round(points: Float[Tensor, "P 3"], plane: Plane, voxel: float) -> Placement:
+    """Holds points that are given in the plane's frame. The voxels grow if there would be too many of them."""
+    grid, from_grid = _holding(points, plane, voxel, BORDER)
+    while math.prod(grid.shape) > MOST_VOXELS:
+        voxel *= 1.05
+        grid, from_grid = _holding(points, plane, voxel, BORDER)
+    in_grid = transformed_points(inverted(from_grid) @ _on_plane(plane), points)
+    grounded = torch.cat([in_grid, in_grid * in_grid.new_tensor([1, 1, 0])])
+    reach = (BORDER + 1.5) * torch.cat([torch.eye(3), -torch.eye(3)[:2]]).to(points)
+    return Placement(grid, from_grid, (grounded[:, None] + reach).flatten(0, 1))
