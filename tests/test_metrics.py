@@ -56,6 +56,7 @@ def test_scores_worked_by_hand():
     expected = {
         "rmse": 0.2 * 3**0.5,
         "psnr": 13.9794,
+        "object_psnr": 13.9794,
         "miou": (2 / 3 + 1 / 4 + 2 / 3) / 3,
         "object_iou": (1 / 4 + 2 / 3) / 2,
         "fg_ari": 0,

@@ -48,7 +48,9 @@ class Capture:
         size = [max(2, round(side * factor)) for side in self.cameras.size]
         image = interpolate(self.image, size, mode="bilinear", antialias=True)
         depth = None if self.depth is None else resampled_depth(self.depth, size)
-        usable = None if self.usable is None else interpolate(self.usable[:, None].float(), size, mode="area")[:, 0] > 0.99
+        usable = (
+            None if self.usable is None else interpolate(self.usable[:, None].float(), size, mode="area")[:, 0] > 0.99
+        )
         return Capture(self.cameras.resized(*size), image, depth, usable)
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from wholepart.geometry.pinholes import Pinholes
+from wholepart.models.tabletop3d.grid import cell_numbers
 from wholepart.rendering.sparse_splatting import Footprints, Overlaps, add_up, project, take, visible_splats
 from wholepart.scene3d.splats import Splats
 
@@ -70,7 +71,9 @@ def coloured(
     def per_splat(values: Float[Tensor, "C F"]) -> Float[Tensor, "C M"]:
         return add_up(pair_weight * take(values, overlaps.fragment), overlaps.splat, len(gaussian))
 
-    evidence, sums = per_splat(torch.cat([torch.ones_like(cover), (target / cover.clamp(min=0.05)).clamp(0, 1)])).split([1, 3])
+    evidence, sums = per_splat(torch.cat([torch.ones_like(cover), (target / cover.clamp(min=0.05)).clamp(0, 1)])).split(
+        [1, 3]
+    )
     total = add_up(evidence, gaussian, count)
     prior = _spread_colours(splats, add_up(sums, gaussian, count), total)
 
@@ -96,10 +99,7 @@ def _spread_colours(splats: Splats, sums: Float[Tensor, "3 N"], total: Float[Ten
     weighted = torch.cat([sums, total])
     colour = torch.full_like(sums, 0.5)
     for width in (None, *FILL_WIDTHS):
-        cell: Int[Tensor, " N"] = splats.owner
-        if width is not None:
-            place = pad((splats.mean / width).floor().long() + 512, (0, 1))
-            cell = (place[:, 0] << 20 | place[:, 1] << 10 | place[:, 2] | splats.owner << 30).unique(return_inverse=True)[1]
+        cell = splats.owner if width is None else cell_numbers(splats.mean / width, splats.owner)
         local, weight = take(add_up(weighted, cell, int(cell.max()) + 1), cell).split([3, 1])
         colour = (local + 0.3 * colour) / (weight + 0.3)
     return colour

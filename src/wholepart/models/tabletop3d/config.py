@@ -26,8 +26,6 @@ class Tabletop3DConfig(Config):
     """Hidden units of the surface network."""
     grouping_width: int = bounded(64, 2, 256)
     """Hidden units of the grouping network."""
-    grouping_share: float = bounded(0.1, 0.01, 0.99)
-    """The grouping network's part of the budget."""
 
 
 PRESETS = {"fast": Tabletop3DConfig(batch=2, lr=6e-3)}

@@ -30,8 +30,9 @@ DEPTH_COUNTS = {1: 0.42, 2: 0.13, 3: 0.3, 4: 0.08, 6: 0.07}
 DEPTH_SHARE = 0.4
 
 # Inference looks twice: with large voxels for the plane and the objects' region, then with small ones at that region.
-SURVEY_SHARE = 0.25
-SURVEY_VOXEL, CLOSE_VOXEL, VOXEL_SPREAD = 0.015, 0.008, 0.25  # medians in metres, and the deviation of their logs
+SURVEY_SHARE = 0.2
+SURVEY_VOXELS, CLOSE_VOXEL = (0.011, 0.02), 0.008  # in metres
+VOXEL_SPREAD = 0.22  # the deviation of the log of a voxel's width
 # The deviation of the plane's error in height, in voxels. Its tilt is as large at `TILT_RADIUS` from the middle.
 SURVEY_PLANE_ERRORS = {0.2: 0.25, 0.8: 0.35, 2.0: 0.4}
 CLOSE_PLANE_ERRORS = {0.05: 0.55, 0.2: 0.3, 0.7: 0.15}
@@ -83,7 +84,11 @@ class Example:
 def draw_example(scene: ProceduralScene, grid: Grid, rng: Generator, device: torch.device) -> Example:
     is_survey = rng.random() < SURVEY_SHARE
     with_depth = rng.random() < DEPTH_SHARE
-    voxel = (SURVEY_VOXEL if is_survey else CLOSE_VOXEL) * float(np.exp(VOXEL_SPREAD * rng.normal()))
+    half_view = float(
+        scene.cameras.eyes.norm(dim=1).mean() * scene.cameras.size[1] / 2 / scene.cameras.intrinsics[0, 0]
+    )
+    usual_voxel = np.clip(half_view / 26, *SURVEY_VOXELS) if is_survey else CLOSE_VOXEL
+    voxel = float(usual_voxel * np.exp(VOXEL_SPREAD * np.clip(rng.normal(), -2, 2)))
     plane_error = choose(rng, SURVEY_PLANE_ERRORS if is_survey and not with_depth else CLOSE_PLANE_ERRORS)
     to_grid = _draw_frame(scene, voxel, plane_error, rng)
 
@@ -93,7 +98,7 @@ def draw_example(scene: ProceduralScene, grid: Grid, rng: Generator, device: tor
     photographed = real.project(cameras.eyes[:, None] + cameras.rays().flatten(1, 2)).in_view.view(-1, *cameras.size)
 
     # The canonical views are rendered directly. A capture may have fewer pixels than they do, and is then enlarged.
-    sharpness = 1.0 if is_survey or rng.random() < 0.6 else rng.uniform(0.45, 1)
+    sharpness = 1.0 if is_survey or rng.random() < 0.6 else rng.uniform(0.55, 1)
     shooting = cameras.resized(*(round(side * sharpness) for side in cameras.size)).transformed(to_grid.inverse())
     photographs = scene.photograph(shooting, rng, with_depth=with_depth)
     smooth = torch.cat([photographs.image.movedim(-1, 1), photographs.cover[:, None]], 1)

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import grid_sample, normalize
 
@@ -49,6 +49,12 @@ class Grid:
         ring = 0.56 * torch.stack([self.shape[0] * angle.cos(), self.shape[1] * angle.sin(), 0 * angle], 1)
         top = ring.new_tensor([0, 0, self.shape[2] - LAYERS_BELOW])
         return torch.cat([ring, 0.8 * ring + top])
+
+
+def cell_numbers(points: Float[Tensor, "P 3"], group: Int[Tensor, " P"] | int = 0) -> Int[Tensor, " P"]:
+    """Numbers from 0, shared by the points that lie in one unit cube and are of one `group`."""
+    x, y, z = (points.floor().long() + 2048).unbind(1)
+    return (((group * 4096 + x) * 4096 + y) * 4096 + z).unique(return_inverse=True)[1]
 
 
 @dataclass(frozen=True)

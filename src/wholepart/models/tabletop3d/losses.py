@@ -8,7 +8,9 @@ from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, ma
 from wholepart.models.tabletop3d.cues import HEIGHT_UNIT, height_of
 from wholepart.models.tabletop3d.examples import Example
 from wholepart.models.tabletop3d.grid import MARGIN, Grid
+from wholepart.models.tabletop3d.grouping_network import Verdicts
 from wholepart.models.tabletop3d.image_network import ViewFeatures
+from wholepart.models.tabletop3d.pieces import Pieces
 from wholepart.models.tabletop3d.volume_network import Field, Volume
 
 WEIGHTS = {
@@ -24,6 +26,8 @@ WEIGHTS = {
     "surface": 3.0,
     "surface_votes": 0.5,
     "affinity": 2.5,
+    "joining": 1.5,
+    "realness": 0.5,
 }
 NEAR_SURFACE_POINTS, PREDICTED_POINTS, CONTACT_POINTS, PAIRED_POINTS = 2200, 600, 200, 500
 USUAL_VOXELS = 600  # in an object. Smaller objects weigh more, since every object counts alike in the scores.
@@ -148,4 +152,21 @@ def surface_losses(field: Field, truth: Truth) -> dict[str, Tensor]:
         "affinity": _mean(
             _cross_entropy(sample.affinity_logits(sample), same), torch.where(same, nearness.sqrt(), 4 * nearness), 500
         ),
+    }
+
+
+def grouping_losses(pieces: Pieces, verdicts: Verdicts, truth: Truth) -> dict[str, Tensor]:
+    labels = len(truth.size)
+    label = (truth.label * (truth.distance < 3 * MARGIN))[pieces.voxels]
+    overlap = (pieces.piece * labels + label).bincount(minlength=pieces.count * labels).view(-1, labels).float()
+    size = overlap.sum(1)
+    owned = overlap[:, 1:].sum(1)
+    share = overlap[:, 1:] / owned[:, None].clamp(min=1)
+    # A wrong count comes as easily from a small piece as from a large one, so size weighs only a little.
+    importance = (size / 40).clamp(max=1).sqrt()
+    reliability = importance * owned / size
+    weight = (reliability[:, None] * reliability * (verdicts.nearness + 0.03)).fill_diagonal_(0)
+    return {
+        "joining": _mean(_cross_entropy(verdicts.same_logit, (share @ share.T).clamp(max=1)), weight, 10),
+        "realness": _mean(_cross_entropy(verdicts.real_logit, (2.5 * owned / size - 0.5).clamp(0, 1)), importance, 5),
     }

@@ -51,7 +51,9 @@ def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
     capture = capture[spread_views(capture.cameras, centre, len(capture))]
 
     cameras = capture.cameras
-    tangent = (math.sqrt(math.prod(cameras.size) * 4 / 3) / 2 / cameras.intrinsics[:, :2].mean(1)).clamp(max=WIDEST_TANGENT)
+    tangent = (math.sqrt(math.prod(cameras.size) * 4 / 3) / 2 / cameras.intrinsics[:, :2].mean(1)).clamp(
+        max=WIDEST_TANGENT
+    )
     unit = float(((cameras.eyes - centre).norm(dim=1) * tangent).median())
     axes = level_axes(_likely_up(cameras).double(), cameras.pose[0, :3, 0].double())
     to_rough = similarity(axes, unit, centre.double())

@@ -1,21 +1,18 @@
 """Inference, from a capture to its scene: the plane, the region, the networks, the surfaces, and their refinement."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.geometry.planes import Plane
 from wholepart.geometry.similarity import similarity
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.colouring import Drawing, coloured
 from wholepart.models.tabletop3d.grouping import group
 from wholepart.models.tabletop3d.image_network import ViewFeatures
-from wholepart.models.tabletop3d.networks import ShapeNetworks
+from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.normalisation import normalised
 from wholepart.models.tabletop3d.region import Placement, close_placement, corrected_plane, survey_placement
 from wholepart.models.tabletop3d.resampling import canonical_views, same_rays
@@ -30,7 +27,7 @@ ROUNDS = 4
 INFO = {}
 
 
-def look(networks: ShapeNetworks, capture: Capture, placement: Placement) -> tuple[ViewFeatures, Volume]:
+def look(networks: Networks, capture: Capture, placement: Placement) -> tuple[ViewFeatures, Volume]:
     features = networks.image(canonical_views(capture.transformed(placement.to_grid), placement.outline))
     return features, networks.volume([features], placement.grid)[0]
 
@@ -48,25 +45,29 @@ def locate(networks, capture):
         return plane, *survey(networks, capture, plane)
     search = PlaneSearch(capture)
     plane, score = search.near_level()
-    INFO['s0'] = score
+    INFO["s0"] = score
     if score < CONVINCING:
         plane, score = max((plane, score), search.anywhere(), key=lambda p: p[1])
-    INFO['s1'] = score
-    INFO['p1'] = plane
+    INFO["s1"] = score
+    INFO["p1"] = plane
     placement, volume = survey(networks, capture, plane)
-    INFO['doubt'] = corrected_plane(volume, placement)[1]
+    INFO["doubt"] = corrected_plane(volume, placement)[1]
     return plane, placement, volume
 
 
 def infer(networks, capture: Capture, cameras: Cameras, iterations: int, given=None) -> Scene3D:
     capture, to_world = normalised(capture)
-    INFO['to_world'] = to_world
+    INFO["to_world"] = to_world
     plane, surveyed, volume = locate(networks, capture)
-    INFO['plane'] = plane
+    INFO["plane"] = plane
     placement = close_placement(volume, surveyed, plane, capture.pixel_size) or surveyed
-    INFO['grids'] = surveyed.grid.shape, placement.grid.shape, float(placement.from_grid[:3, 0].norm()) / capture.pixel_size
+    INFO["grids"] = (
+        surveyed.grid.shape,
+        placement.grid.shape,
+        float(placement.from_grid[:3, 0].norm()) / capture.pixel_size,
+    )
     features, volume = look(networks, capture[:NETWORK_VIEWS], placement)
-    objects = group(volume)
+    objects = group(networks.grouping, volume)
     capture = capture.transformed(placement.to_grid)
     subdivisions = 3 if capture.pixel_size < 0.2 else 2
     surfaces = extract(volume, objects, partial(networks.surface, features, volume), subdivisions)
@@ -82,9 +83,10 @@ def infer(networks, capture: Capture, cameras: Cameras, iterations: int, given=N
     n = len(features.views.cameras)
     back = same_rays(features.views.cameras, capture.cameras[:n])
     fg = (back.sample(features.foreground_logit)[:, 0]).view(n, *capture.cameras.size)
-    INFO['state'] = capture, surfaces, backdrop, fg, back.in_view.view(fg.shape), features, volume
+    INFO["state"] = capture, surfaces, backdrop, fg, back.in_view.view(fg.shape), features, volume
     if iterations and len(splats.mean):
         from wholepart.models.tabletop3d.refinement import refined
+
         surfaces = refined(surfaces, capture, backdrop, fg, back.in_view.view(fg.shape), iterations)
         splats = surfaces.splats()
         drawing = Drawing.of(splats, capture.cameras)

@@ -40,7 +40,9 @@ def plane_in_depth(capture: Capture) -> Plane:
     views = views.shrunk(math.sqrt(DEPTH_POINTS / len(views) / math.prod(views.cameras.size)))
     assert views.depth is not None
     points = views.cameras.unproject(views.depth)
-    weight = middle_weight(views.cameras.size, points.device) * (views.depth > 0) / (1 + (points.norm(dim=-1) / 1.5) ** 4)
+    weight = (
+        middle_weight(views.cameras.size, points.device) * (views.depth > 0) / (1 + (points.norm(dim=-1) / 1.5) ** 4)
+    )
     points, weight = points.view(-1, 3), weight.flatten() / weight.sum()
     eyes = views.cameras.eyes
 
@@ -125,7 +127,9 @@ class PlaneSearch:
         self, normals: Float[Tensor, "N 3"], offsets: Float[Tensor, " N"], side: int, blocks: int
     ) -> Float[Tensor, "N B"]:
         cell_pixels = 2 * PATCH / side / self.views.pixel_size
-        return self.agreement.local_scores(normals * offsets[:, None], PATCH * _tangents(normals), side, cell_pixels, blocks)
+        return self.agreement.local_scores(
+            normals * offsets[:, None], PATCH * _tangents(normals), side, cell_pixels, blocks
+        )
 
 
 def _tangents(normals: Float[Tensor, "N 3"]) -> Float[Tensor, "N 2 3"]:

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize, pad
 
 from wholepart.models.tabletop3d.grid import MARGIN
-from wholepart.models.tabletop3d.grouping import Objects, nearest_seed
+from wholepart.models.tabletop3d.grouping import Objects
+from wholepart.models.tabletop3d.pieces import nearest_seed
 from wholepart.models.tabletop3d.volume_network import Field, Volume
 from wholepart.scene3d.splats import Splats
 
@@ -61,7 +62,9 @@ class Surfaces:
         area_normals = _area_normals(self.vertices, self.faces)
         missing = (self.least_area - (area_normals * self.normals).sum(1)).clamp(min=0)
         area_normals = torch.addcmul(area_normals, missing[:, None], self.normals)
-        return Splats.surfels(self.vertices, area_normals, self.spacing, torch.full_like(self.vertices, 0.5), self.owner)
+        return Splats.surfels(
+            self.vertices, area_normals, self.spacing, torch.full_like(self.vertices, 0.5), self.owner
+        )
 
 
 def _area_normals(vertices: Float[Tensor, "N 3"], faces: Int[Tensor, "F 3"]) -> Float[Tensor, "N 3"]:
@@ -142,7 +145,9 @@ class _Lattice:
         vertices, faces, _, _ = marching_cubes(own, LEVEL, gradient_direction="ascent")
         is_solid = pad(everything, (1,) * 6, value=-STEEPEST).cpu().numpy() > LEVEL
         # A vertex lies on an edge of the lattice. It is in contact if both of that edge's ends are solid.
-        in_contact = is_solid[tuple(np.floor(vertices).astype(int).T)] & is_solid[tuple(np.ceil(vertices).astype(int).T)]
+        in_contact = (
+            is_solid[tuple(np.floor(vertices).astype(int).T)] & is_solid[tuple(np.ceil(vertices).astype(int).T)]
+        )
         return self.corner.cpu().numpy() + (vertices - 0.5) / self.subdivisions, faces, ~in_contact
 
 

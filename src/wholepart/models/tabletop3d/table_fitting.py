@@ -46,7 +46,9 @@ def table_texture(capture: Capture, clear: Float[Tensor, "V 1 H W"], side: int) 
     return inpainted(colour * weight, weight)[0], flat[0]
 
 
-def backdrops(capture: Capture, texture: Float[Tensor, "3 T T"], clear: Float[Tensor, "V 1 H W"]) -> Float[Tensor, "V 3 H W"]:
+def backdrops(
+    capture: Capture, texture: Float[Tensor, "3 T T"], clear: Float[Tensor, "V 1 H W"]
+) -> Float[Tensor, "V 3 H W"]:
     """What each view would show without the objects: the table, and what the view adds to it near by."""
     places = contracted(plane_hits(capture.cameras)[0])
     table = grid_sample(texture.expand(len(capture), -1, -1, -1), places, padding_mode="border", align_corners=False)
@@ -76,7 +78,9 @@ def fitted_table(texture: Float[Tensor, "3 T T"], flat: Float[Tensor, "1 T T"], 
         error = float(((darkening - strength @ design).square() * weight.flatten()).sum())
         fits.append((error, softness, shadows, strength))
     _, softness, shadows, strength = min(fits, key=lambda fit: fit[0])
-    table = replace(table, photographed_shadows=shadows, lamp=pad(slant, (0, 1), value=softness), shadow_strength=strength)
+    table = replace(
+        table, photographed_shadows=shadows, lamp=pad(slant, (0, 1), value=softness), shadow_strength=strength
+    )
 
     # A fitted shadow never matches the real one's edge, so the table under it is painted in from its surroundings.
     darkness = torch.tensordot(strength.mean(0), shadows, 1)[None]
@@ -96,7 +100,9 @@ def _detail(maps: Float[Tensor, "C t t"], weight: Float[Tensor, "1 t t"]) -> Flo
     return maps - blurred(maps * weight, width) / (blurred(weight, width) + 1e-6)
 
 
-def _lamp_slant(brightness: Float[Tensor, "t t"], weight: Float[Tensor, "t t"], points: Float[Tensor, "P 3"]) -> Float[Tensor, " 2"]:
+def _lamp_slant(
+    brightness: Float[Tensor, "t t"], weight: Float[Tensor, "t t"], points: Float[Tensor, "P 3"]
+) -> Float[Tensor, " 2"]:
     """The slant of the lamp whose shadows correlate best with the table's darkness, on ever finer grids of slants."""
     weight = resize(weight[None], (LAMP_SIDE, LAMP_SIDE))
     darkness = -(_detail(resize(brightness[None], (LAMP_SIDE, LAMP_SIDE)), weight) * weight).flatten()

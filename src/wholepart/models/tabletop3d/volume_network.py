@@ -16,6 +16,7 @@ from wholepart.models.tabletop3d.unet import UNet, initialise
 EMBEDDING = 6
 FIELD_CHANNELS = 6 + EMBEDDING
 VOTE_UNIT, USUAL_RADIUS = 4.0, 4.0  # voxels
+HIGHEST_AFFINITY = 6.0  # the logit for two points that agree in everything
 PLANE_LAYERS = 3  # of the second level, from the bottom, that the support plane is read from
 
 
@@ -57,7 +58,7 @@ class Field:
         """Of each of these points' belonging to the same object as each of the other's."""
         size = (self.radius[:, None] * other.radius).sqrt().detach() + 1
         squared = _squared_distances(self.vote, other.vote) / size.square()
-        return 6 - 7 * (squared + _squared_distances(self.embedding, other.embedding) / 4 + 1e-3).sqrt()
+        return HIGHEST_AFFINITY - 7 * (squared + _squared_distances(self.embedding, other.embedding) / 4 + 1e-3).sqrt()
 
 
 def _squared_distances(first: Float[Tensor, "P C"], second: Float[Tensor, "Q C"]) -> Float[Tensor, "P Q"]:

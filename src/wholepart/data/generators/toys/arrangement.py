@@ -15,7 +15,7 @@ from wholepart.data.generators.toys.things import KINDS
 
 MAX_OBJECTS = 25
 SPACING = 0.0028  # between the points that stand for a surface
-CELL, CELLS = 0.004, 512  # of the height map of all that has been placed; it is centred on the origin
+CELL, CELLS = 0.004, 768  # of the height map of all that has been placed; it is centred on the origin
 PROBES = 500  # points of a toy that are tested against the height map
 MAX_HEIGHT = 0.36
 
@@ -92,7 +92,9 @@ class _HeightMap:
     def lifts(self, toy: Toy, places: Float[ndarray, "N 2"], probes: int | None = PROBES) -> Float[ndarray, " N"]:
         """How far above the table the toy would come to rest at each place."""
         points = toy.points[:probes]
-        return (self.heights[self._cells(places[:, None] + points[:, :2])] - points[:, 2]).max(1).clip(min=0)
+        return (
+            (self.heights[self._cells(places[:, None] + points[:, :2])] - points[:, 2].clip(min=0)).max(1).clip(min=0)
+        )
 
     @staticmethod
     def _cells(places: ndarray) -> tuple[ndarray, ndarray]:
@@ -100,8 +102,8 @@ class _HeightMap:
         return cells[..., 0], cells[..., 1]
 
 
-def arrange(rng: Generator, count: int) -> list[Toy]:
-    """Up to `count` toys. Those that find no room are left out."""
+def arrange(rng: Generator, count: int, reach: float) -> list[Toy]:
+    """`count` toys, whose centres lie within `reach` of the origin along x and y as far as there is room."""
     scale = rng.uniform(0.85, 1.15)
     toys: list[Toy] = []
     for _ in range(count):
@@ -113,7 +115,6 @@ def arrange(rng: Generator, count: int) -> list[Toy]:
     # Large toys tend to come first, so that smaller ones end up on top of them.
     toys.sort(key=lambda toy: -len(toy.points) * log_uniform(rng, 1, 6))
 
-    reach = np.sqrt(count) * log_uniform(rng, 0.045, 0.11)
     stacking = rng.choice([0, 0.15, 0.3, 0.55], p=[0.2, 0.4, 0.3, 0.1])
     touching = rng.uniform(0, 0.7)
     height_map = _HeightMap()
@@ -123,9 +124,8 @@ def arrange(rng: Generator, count: int) -> list[Toy]:
         if placed and rng.random() < stacking:
             stacked = _stacked(toy, placed, height_map, rng) or _stacked(toy, placed, height_map, rng)
         neighbour = placed[rng.integers(len(placed))] if placed and rng.random() < touching else None
-        if at_rest := stacked or _on_table(toy, reach, neighbour, height_map, rng):
-            placed.append(at_rest)
-            height_map.add(at_rest)
+        placed.append(stacked or _on_table(toy, reach, neighbour, height_map, rng))
+        height_map.add(placed[-1])
     return placed
 
 
@@ -146,13 +146,13 @@ def _stacked(toy: Toy, placed: list[Toy], height_map: _HeightMap, rng: Generator
     return toy.moved(np.append(place, lift)) if lift + size[2] < MAX_HEIGHT else None
 
 
-def _on_table(toy: Toy, reach: float, neighbour: Toy | None, height_map: _HeightMap, rng: Generator) -> Toy | None:
+def _on_table(toy: Toy, reach: float, neighbour: Toy | None, height_map: _HeightMap, rng: Generator) -> Toy:
     """At a free place, from which it slides towards `neighbour` until it touches something."""
     places = rng.uniform(-1, 1, (32, 2)) * reach * np.linspace(1, 1.8, 32)[:, None]
     free = places[height_map.lifts(toy, places) == 0]
     place = next((place for place in free if height_map.lifts(toy, place[None], probes=None)[0] == 0), None)
     if place is None:
-        return None
+        return _on_table(toy, 1.3 * reach, neighbour, height_map, rng)
     if neighbour is not None:
         target = neighbour.box.mean(0)[:2]
         path = np.linspace(place, target, int(np.linalg.norm(target - place) / (CELL / 2)) + 2)

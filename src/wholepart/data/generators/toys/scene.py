@@ -1,5 +1,7 @@
 """One scene of toys: it can be photographed from any camera, and knows its own geometry exactly."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +13,8 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from wholepart.data.generators.toys.arrangement import MAX_OBJECTS, SPACING, arrange
-from wholepart.data.generators.toys.room import draw_room, draw_viewpoints
+from wholepart.data.generators.toys.materials import log_uniform
+from wholepart.data.generators.toys.room import Viewpoints, draw_room, draw_viewpoints
 from wholepart.data.generators.toys.sensor import Sensor
 from wholepart.data.generators.toys.shading import Shader
 from wholepart.data.generators.toys.tracing import Tracer, contains
@@ -23,23 +26,39 @@ SUBPIXELS = np.array([[-0.33, -0.15], [0.15, -0.33], [0.33, 0.15], [-0.15, 0.33]
 SHADOW_MARGIN = 0.2  # beyond the toys, within which shadows fall on the table
 
 
-class ToyScene:
-    """The `ProceduralScene` that follows from a generator's state."""
+@dataclass(frozen=True)
+class Plan:
+    """What is drawn first, and at little cost: how many toys there are, how far they spread, and the cameras."""
 
-    def __init__(self, rng: Generator, views: int, size: tuple[int, int], count: int | None = None) -> None:
-        """By default the number of objects is drawn too."""
-        self.toys = arrange(rng, _draw_count(rng) if count is None else count)
+    count: int
+    reach: float
+    viewpoints: Viewpoints
+
+    @staticmethod
+    def draw(rng: Generator, views: int, counts: Sequence[int] | None = None) -> "Plan":
+        """The number of toys is one of `counts`; by default mostly from 3 to 9."""
+        count = _draw_count(rng) if counts is None else int(rng.choice(counts))
+        reach = np.sqrt(max(1, count)) * log_uniform(rng, 0.045, 0.11)
+        return Plan(count, reach, draw_viewpoints(rng, views, 1.15 * reach + 0.13))
+
+    def cameras(self, size: tuple[int, int]) -> Pinholes:
+        focal = self.viewpoints.focal * max(size) / 2
+        pose = torch.from_numpy(self.viewpoints.pose).float()
+        return Pinholes(pose, torch.tensor([focal, focal, size[1] / 2, size[0] / 2]).repeat(len(pose), 1), size)
+
+
+class ToyScene:
+    """The `ProceduralScene` that follows from a plan and a generator's state."""
+
+    def __init__(self, plan: Plan, size: tuple[int, int], rng: Generator) -> None:
+        self.cameras = plan.cameras(size)
+        self.toys = arrange(rng, plan.count, plan.reach)
         self.boxes = np.array([toy.box for toy in self.toys], np.float32).reshape(-1, 2, 3)
         bare = np.array([[-0.1, -0.1, 0], [0.1, 0.1, 0]], np.float32)
         outline = np.concatenate([bare, *(toy.points[:300] for toy in self.toys)])
-        radius = float(np.linalg.norm(outline, axis=1).max())
+        radius = float(np.abs(outline).max())
 
-        viewpoints = draw_viewpoints(rng, views, radius)
-        focal = viewpoints.focal * size[1] / 2
-        intrinsics = torch.tensor([focal, focal, size[1] / 2, size[0] / 2]).repeat(views, 1)
-        self.cameras = Pinholes(torch.from_numpy(viewpoints.pose).float(), intrinsics, size)
-
-        room = draw_room(rng, outline, viewpoints)
+        room = draw_room(rng, outline, plan.viewpoints)
         owned = [(0, solid) for solid in room]
         owned += [(label, solid) for label, toy in enumerate(self.toys, 1) for solid in toy.solids]
         # The last entry is the label of a ray that meets nothing, whose face is -1.

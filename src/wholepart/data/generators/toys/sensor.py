@@ -39,10 +39,10 @@ class Sensor:
     def draw(rng: Generator) -> "Sensor":
         roughness = rng.random() * (rng.random() < 0.5)
         return Sensor(
-            gain=log_uniform(rng, 0.45, 1.5) * np.exp(rng.normal(0, 0.07, 3)),
+            gain=log_uniform(rng, 0.55, 1.35) * np.exp(rng.normal(0, 0.07, 3)),
             gamma=log_uniform(rng, 1.6, 2.6),
             exposure_spread=0.25 * roughness,
-            blur=rng.uniform(0.2, 0.6) if rng.random() < 0.75 else rng.uniform(0.6, 1.3),
+            blur=rng.uniform(0.2, 0.55) if rng.random() < 0.88 else rng.uniform(0.55, 1.2),
             sharpening=rng.uniform(0, 1) * (rng.random() < 0.2),
             noise=0.025 * rng.random() ** 3,
             aim_error=1.2 * roughness**2,

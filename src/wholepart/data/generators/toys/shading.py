@@ -121,7 +121,8 @@ class Shader:
         on_table = (face < self.table_faces) & (normals[:, 2] > 0.9)
         place = points[on_table, :2].T / (2 * self.reach) + 0.5
         for seen, light_map in ((lamp_seen, self.lamp_map), (sky_seen, self.sky_map)):
-            seen[on_table] = ndimage.map_coordinates(light_map, place * (len(light_map) - 1), order=1, mode="nearest")
+            cell = place * (len(light_map) - 1)
+            seen[on_table] = ndimage.map_coordinates(light_map, cell, order=1, mode="grid-constant", cval=1)
 
         start = points[~on_table] + OFFSET * normals[~on_table]
         lamp_seen[~on_table] = ~self.tracer.is_blocked(start, self.lighting.lamp_direction)
