@@ -48,3 +48,11 @@ class ProceduralScene(Protocol):
 
     def is_over_table(self, places: Float[ndarray, "P 2"]) -> Bool[ndarray, " P"]:
         """Whether the table reaches to each place (x, y)."""
+
+
+@runtime_checkable
+class ProceduralSet(Protocol):
+    """A data set that can make any number of further scenes."""
+
+    def draw_scene(self, rng: Generator) -> ProceduralScene:
+        """The scene that follows from the generator's state."""

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from wholepart.data import bundled
-from wholepart.data.generators import recipe, simulated, sprites
+from wholepart.data.generators import recipe, simulated, sprites, toy_set
 from wholepart.data.readers.detect import NoDataError, read_file, read_folder
 from wholepart.data.readers.folder import Folder, expanded
 from wholepart.data.readers.splits import Split
@@ -21,8 +21,9 @@ NAMED_SETS: list[tuple[Collection[str], Collection[str], Callable[[str, str], Sc
     (bundled.NAMES, bundled.SPLITS, bundled.read_bundled),
     (sprites.NAMES, sprites.SPLITS, sprites.read_sprites),
     (simulated.NAMES, recipe.SPLITS, simulated.read_simulated),
+    (toy_set.NAMES, recipe.SPLITS, toy_set.read_toys),
 ]
-NAMED = ", ".join([*bundled.NAMES, *simulated.NAMES, *sprites.TEN])
+NAMED = ", ".join([*bundled.NAMES, *simulated.NAMES, *toy_set.NAMES, *sprites.TEN])
 
 
 def read(data: Source, *, split: str = "test") -> SceneSet:

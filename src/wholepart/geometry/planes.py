@@ -33,9 +33,9 @@ class Plane:
     def height(self, points: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch"]:
         return points @ self.normal - self.offset
 
-    def foot(self, point: Float[Tensor, " 3"]) -> Float[Tensor, " 3"]:
-        """The plane's point that is nearest."""
-        return point - self.height(point) * self.normal
+    def facing(self, point: Float[Tensor, " 3"]) -> "Plane":
+        """The same plane, with its normal on the side of `point`."""
+        return self if self.height(point) >= 0 else Plane(-self.normal, -self.offset)
 
     def refitted(self, points: Float[Tensor, "P 3"], weight: Float[Tensor, " P"], tolerance: float) -> "Plane":
         """Fitted again to the points near it, with Tukey's biweight, which falls to 0 at `tolerance`."""
@@ -69,8 +69,7 @@ def dominant_planes(
         best = int(((heights.abs() < tolerance).float() @ weight * is_proper).argmax())
         if not is_proper[best]:
             break
-        point, normal = points[first[best]], normals[best]
-        plane = Plane.through(point, normal if normal @ (viewer - point) >= 0 else -normal)
+        plane = Plane.through(points[first[best]], normals[best]).facing(viewer)
         planes.append(plane.refitted(points, weight, 2 * tolerance))
         weight = weight * (planes[-1].height(points).abs() > 2 * tolerance)
     return planes

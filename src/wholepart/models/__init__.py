@@ -11,6 +11,7 @@ from wholepart.models.config import Config
 from wholepart.models.gmioo.config import PRESETS as GMIOO
 from wholepart.models.mulmon.config import PRESETS as MULMON
 from wholepart.models.nem.config import PRESETS as NEM
+from wholepart.models.tabletop3d.config import PRESETS as TABLETOP3D
 from wholepart.models.welis.config import PRESETS as WELIS
 from wholepart.models.welis3d.config import PRESETS as WELIS3D
 
@@ -36,6 +37,7 @@ class Family:
 
 
 MODELS = {
+    "tabletop3d": Family(TABLETOP3D, "wholepart.models.tabletop3d.model", "Tabletop3D"),
     "welis3d": Family(WELIS3D, "wholepart.models.welis3d.model", "WeLIS3D"),
     "welis": Family(WELIS, "wholepart.models.welis.model", "WeLIS"),
     "gmioo": Family(GMIOO, "wholepart.models.gmioo.model", "GMIOO"),

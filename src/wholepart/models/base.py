@@ -50,8 +50,12 @@ class Stage:
 
     name: str
     modules: list[nn.Module]
-    objective: Callable[[Views, int, float], Terms]
-    """Takes a batch whose valid views come first, in random order; the stage's step; and its progress in [0, 1)."""
+    objective: Callable[[Any, int, float], Terms]
+    """Takes a batch, the stage's step, and its progress in [0, 1).
+
+    The batch is `Views` whose valid views come first, in random order; or, if the model `learns_from_geometry`, a list
+    of `ProceduralScene`.
+    """
     batch: int
     views: int
     """The most views of a scene that the objective uses."""
@@ -60,8 +64,8 @@ class Stage:
     lr: float
     max_steps: int | None = None
     """The stage ends here at the latest, and leaves the rest of its share to later ones."""
-    recipe: Literal["fast", "paper", "plain"] = "fast"
-    """The optimiser: ours, MulMON's, or Adam at a constant rate with no clipping."""
+    recipe: Literal["fast", "muon", "paper", "plain"] = "fast"
+    """The optimiser: AdamW or Muon with a warm-up and decay, MulMON's, or Adam at a constant rate with no clipping."""
     beta: float = 1.0
     constraint: Constraint | None = None
     begin: Callable[[Views], None] | None = None
@@ -83,6 +87,8 @@ class Model(nn.Module, ABC):
     """Whether its scenes are `Scene3D`, which can be edited, exported and rendered from any pose."""
     generative: ClassVar[bool] = True
     """Whether it has `sample` and `elbo`. If so, a subclass writes `_sample` and `_elbo`."""
+    learns_from_geometry: ClassVar[bool] = False
+    """Whether it is trained on the exact geometry of procedural scenes, and not on images alone."""
 
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()
@@ -91,6 +97,19 @@ class Model(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def uses_depth(self) -> bool:
+        """Whether it looks at the depth of views. If not, that is not even read."""
+        return False
+
+    def views_to_read(self, cameras: Cameras) -> list[int]:
+        """Those of one scene's views that it would look at, so that the others need not be decoded."""
+        return list(range(cameras.num_views))
+
+    def for_previews(self) -> Self:
+        """The model as it is shown on its own training data while it learns."""
+        return self
 
     def adjust(self, **settings: Any) -> Self:
         """The model with other values for settings that training does not fix, such as ``iterations``.

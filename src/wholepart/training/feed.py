@@ -10,9 +10,12 @@ import torch
 
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
+from wholepart.models.base import Stage
+from wholepart.procedural import ProceduralScene, ProceduralSet
 from wholepart.views import Views
 
 HASHED_VALUES, HASHED_SCENES = 1 << 26, 1024  # larger data is hashed on evenly spaced scenes
+PREVIEW_SCENES = 2  # of a procedural set, whose scenes take a while to render
 SURVEY_PIXELS, SURVEY_SCENES = 1 << 23, 320
 
 
@@ -43,6 +46,12 @@ class Feed:
         total = size * processes
         rows = rng.choice(len(self), total) if total > len(self) else rng.choice(len(self), total, replace=False)
         return self._stack(rows[rank::processes].tolist(), views, rng)
+
+    def training_batch(
+        self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device
+    ) -> Any:
+        """What the stage's objective takes, for one process."""
+        return self.batch(stage.batch, stage.views, rng, rank, processes).to(device)
 
     def survey(self, views: int, rng: np.random.Generator) -> Views:
         """A large batch, to measure the data on."""
@@ -95,3 +104,21 @@ class Feed:
         if not scene.valid.any():
             raise InputError(f"scene {row} of the training data has no valid view; remove it")
         return scene.map(torch.Tensor.detach)
+
+
+class ProceduralFeed(Feed):
+    """Every step gets new scenes with their geometry. The set's own first scenes serve only for previews."""
+
+    def __init__(self, scenes: Any, resolution: int) -> None:
+        if not isinstance(scenes, ProceduralSet) or not isinstance(scenes, SceneSet):
+            raise InputError(
+                "this model learns from the exact geometry of procedural scenes, which files do not hold; train it on "
+                "'toys'. To take a capture of your own apart it needs no training: run 'wholepart split'"
+            )
+        self.source = scenes
+        super().__init__(scenes.subset(range(min(PREVIEW_SCENES, len(scenes)))), resolution)
+
+    def training_batch(
+        self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device
+    ) -> list[ProceduralScene]:
+        return [self.source.draw_scene(own) for own in rng.spawn(stage.batch * processes)[rank::processes]]

@@ -22,6 +22,7 @@ from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFull
 from wholepart.evaluation.usage import Usage
 from wholepart.files import replacing
 from wholepart.memory import keep_freed_memory
+from wholepart.models import family
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
 from wholepart.runs.record import RECORD, Record, find_run, starting_point
@@ -29,7 +30,7 @@ from wholepart.runs.weights import WEIGHTS, build, load, restore
 from wholepart.sheets import save_sheets
 from wholepart.tensor_file import write_tensors
 from wholepart.training.checkpoint import CHECKPOINT, CHECKPOINTS, SPARE, State, read_checkpoint, write_checkpoint
-from wholepart.training.feed import Feed
+from wholepart.training.feed import Feed, ProceduralFeed
 from wholepart.training.loop import Loop
 from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD, Monitor, RunMonitor
 from wholepart.training.schedule import Budget
@@ -91,7 +92,8 @@ def train(
     if earlier is None and accelerator.is_main_process:
         _check_free(folder, force=force)
 
-    feed = Feed(read(data, split="train") if isinstance(data, str | PathLike) else data, config.resolution)
+    scenes = read(data, split="train") if isinstance(data, str | PathLike) else data
+    feed = (ProceduralFeed if family(model).model_class().learns_from_geometry else Feed)(scenes, config.resolution)
     about = {
         "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
         "scenes": len(feed),
@@ -127,7 +129,7 @@ def train(
     if not network.single_view and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
         warnings.warn(fault, DataWarning, stacklevel=2)
     # Data that the model cannot take fails before any writing.
-    network.to(accelerator.device).infer(_examples(network, feed)[:1], seed=0)
+    network.to(accelerator.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
     accelerator.wait_for_everyone()
 
     with ExitStack() as stack:
@@ -177,7 +179,7 @@ def _save(
     write_tensors(folder / WEIGHTS, model.state_dict())
     record.steps, record.seconds = state.position.step, round(state.position.seconds, 1)
     record.write(folder)
-    views = _examples(model, feed)
+    model, views = model.for_previews(), _examples(model, feed)
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )
@@ -186,7 +188,8 @@ def _save(
         save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), *samples)
     monitor.draw_curves()
     if finished:
-        _report_usage(folder, model, feed, monitor)
+        if not model.learns_from_geometry:  # Only slots that learn without labels can collapse.
+            _report_usage(folder, model, feed, monitor)
         replace(record, finished=True).write(folder)
         (folder / SPARE).unlink()
 

@@ -92,10 +92,10 @@ class Loop:
         """Takes one step and gives its figures, or gives none if it was not finite and changed nothing."""
         at, geco, accelerator = self.state.position, self.state.geco, self.accelerator
         rng, rank = np.random.default_rng([self.seed, at.step]), accelerator.process_index
-        views = self.feed.batch(stage.batch, stage.views, rng, rank, accelerator.num_processes)
+        batch = self.feed.training_batch(stage, rng, rank, accelerator.num_processes, accelerator.device)
         beta, lr = stage.beta if geco is None else geco.beta, learning_rate(stage, at.stage_step, progress)
         with seeded(int(rng.integers(2**62)) + rank, accelerator.device):
-            terms = stage.objective(views.to(accelerator.device), at.stage_step, progress)
+            terms = stage.objective(batch, at.stage_step, progress)
         loss = terms.loss if terms.kl is None else terms.loss + beta * terms.kl
         optimiser.zero_grad()
         loss.backward()

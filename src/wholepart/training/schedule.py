@@ -8,10 +8,11 @@ import torch
 
 from wholepart.errors import InputError
 from wholepart.models.base import Stage
+from wholepart.training.muon import Muon
 
 WARM_UP = 50
 CLOSING_SECONDS = 4.0  # kept back for the last checkpoint and pictures
-GRADIENT_NORM = {"fast": 1.0, "paper": 5.0, "plain": math.inf}
+GRADIENT_NORM = {"fast": 1.0, "muon": 4.0, "paper": 5.0, "plain": math.inf}
 
 
 @dataclass
@@ -77,6 +78,8 @@ class Budget:
 
 def make_optimiser(stage: Stage) -> torch.optim.Optimizer:
     parameters = [parameter for module in stage.modules for parameter in module.parameters()]
+    if stage.recipe == "muon":
+        return Muon(parameters, stage.lr)
     if stage.recipe != "fast":
         return torch.optim.Adam(parameters, stage.lr, fused=True)
     groups = [

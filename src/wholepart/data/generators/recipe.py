@@ -38,15 +38,8 @@ class Recipe:
             given = getattr(self, name)
             if not given or not {*([given] if isinstance(given, str) else given)} <= set(known):
                 raise InputError(f"choose the {name} from {', '.join(known)}, not {given}")
-        limits = {"scenes": MAX_SCENES, "views": MAX_VIEWS, "size": MAX_SIDE, "objects": MAX_OBJECTS}
-        for name, most in limits.items():
-            given = np.ravel(getattr(self, name))
-            if not len(given) or not 1 <= given.min() <= given.max() <= most:
-                raise InputError(f"{name} must lie between 1 and {most:,}, not {getattr(self, name)}")
-        if self.views * self.size[0] * self.size[1] > MAX_PIXELS:
-            raise InputError(f"a scene's views may have {MAX_PIXELS:,} pixels in all; take fewer or smaller views")
-        if self.seed < 0:
-            raise InputError(f"the seed must be at least 0, not {self.seed}")
+        check_sizes(self.scenes, self.views, self.size, self.seed)
+        _check_range("objects", self.objects, MAX_OBJECTS)
 
     @property
     def record(self) -> np.dtype:
@@ -63,3 +56,20 @@ class Recipe:
                 ("position", "f4", (most, 3)),
             ]
         )
+
+
+def check_sizes(scenes: int, views: int, size: Sequence[int], seed: int) -> None:
+    """Refuses a generated set that is empty or past a limit."""
+    _check_range("scenes", scenes, MAX_SCENES)
+    _check_range("views", views, MAX_VIEWS)
+    _check_range("size", size, MAX_SIDE)
+    if views * size[0] * size[1] > MAX_PIXELS:
+        raise InputError(f"a scene's views may have {MAX_PIXELS:,} pixels in all; take fewer or smaller views")
+    if seed < 0:
+        raise InputError(f"the seed must be at least 0, not {seed}")
+
+
+def _check_range(name: str, values: int | Sequence[int], most: int) -> None:
+    given = np.ravel(values)
+    if not len(given) or not 1 <= given.min() <= given.max() <= most:
+        raise InputError(f"{name} must lie between 1 and {most:,}, not {values}")

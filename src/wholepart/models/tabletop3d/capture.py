@@ -9,8 +9,14 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
+from wholepart.cameras import Cameras
+from wholepart.errors import InputError
 from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.similarity import scale_of
+from wholepart.models.tabletop3d.config import Tabletop3DConfig
+from wholepart.views import Views
+
+LEAST_PHOTOS = 3
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,21 @@ class Capture:
     """0 is unknown."""
     usable: Bool[Tensor, "V H W"] | None = None
     """False for the pixels that the user has masked out."""
+
+    @staticmethod
+    def of(views: Views, config: Tabletop3DConfig) -> "Capture":
+        """One scene's views, none of which is padding, in the user's world."""
+        depth = views.depth if config.use_depth and views.depth is not None and views.depth.any() else None
+        if depth is None and views.num_views < LEAST_PHOTOS:
+            raise InputError(
+                f"{views.num_views} photo{'s' * (views.num_views > 1)} without depth cannot show where the objects "
+                f"are; give {LEAST_PHOTOS} or more from different sides, or give depth"
+            )
+        usable = None if views.ignore is None or not views.ignore.any() else ~views.ignore
+        if depth is not None and usable is not None:
+            depth = depth * usable
+        capture = Capture(Pinholes.of(views.cameras), views.image.movedim(-1, 1), depth, usable)
+        return capture.shrunk(config.resolution / max(views.size))
 
     def __len__(self) -> int:
         return len(self.cameras)
@@ -80,3 +101,24 @@ def spread_views(cameras: Pinholes, centre: Float[Tensor, " 3"], count: int) -> 
         separation[chosen] = -1
         chosen.append(int((separation * quality).argmax()))
     return chosen
+
+
+def meeting_point(cameras: Pinholes) -> Float[Tensor, " 3"] | None:
+    """The point nearest to all the cameras' axes; None if they are too nearly parallel to place it."""
+    across = torch.eye(3).to(cameras.pose) - cameras.forward[:, :, None] * cameras.forward[:, None]
+    if torch.linalg.eigvalsh(across.mean(0))[0] < 0.006:
+        return None
+    return torch.linalg.solve(across.mean(0), (across @ cameras.eyes[..., None]).mean(0))[:, 0]
+
+
+def preselected(cameras: Cameras, count: int) -> list[int]:
+    """Up to `count` well-spread valid views of one scene, by their cameras alone."""
+    valid = cameras.valid.nonzero()[:, 0].tolist()
+    if len(valid) <= count:
+        return valid
+    pinholes = Pinholes.of(cameras)[valid].to(torch.float64)
+    centre = meeting_point(pinholes)
+    if centre is None:
+        middle = pinholes.eyes.mean(0)
+        centre = middle + 2 * (pinholes.eyes - middle).norm(dim=1).max() * pinholes.forward.mean(0)
+    return sorted(valid[view] for view in spread_views(pinholes, centre, count))

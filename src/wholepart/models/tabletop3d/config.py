@@ -24,8 +24,8 @@ class Tabletop3DConfig(Config):
     """Channels at the volume network's finest level."""
     surface_width: int = bounded(40, 2, 256)
     """Hidden units of the surface network."""
-    grouping_width: int = bounded(64, 2, 256)
+    grouping_width: int = bounded(48, 2, 256)
     """Hidden units of the grouping network."""
 
 
-PRESETS = {"fast": Tabletop3DConfig(batch=2, lr=6e-3)}
+PRESETS = {"fast": Tabletop3DConfig(batch=2, lr=4e-3)}

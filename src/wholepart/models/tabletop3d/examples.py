@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from wholepart.models.tabletop3d.grid import CanonicalViews, Grid, canonical_cameras
+from wholepart.models.tabletop3d.resampling import same_rays
 from wholepart.procedural import ProceduralScene
 
 T = TypeVar("T")
@@ -81,9 +82,16 @@ class Example:
         return (points.detach().cpu() - self.to_grid[:3, 3]) @ self.to_grid[:3, :3] * self.voxel**2
 
 
-def draw_example(scene: ProceduralScene, grid: Grid, rng: Generator, device: torch.device) -> Example:
-    is_survey = rng.random() < SURVEY_SHARE
+def draw_inputs(rng: Generator) -> tuple[int, bool]:
+    """The number of an example's views, and whether they have depth."""
     with_depth = rng.random() < DEPTH_SHARE
+    return choose(rng, DEPTH_COUNTS if with_depth else PHOTO_COUNTS), with_depth
+
+
+def draw_example(
+    scene: ProceduralScene, grid: Grid, count: int, with_depth: bool, rng: Generator, device: torch.device
+) -> Example:
+    is_survey = rng.random() < SURVEY_SHARE
     half_view = float(
         scene.cameras.eyes.norm(dim=1).mean() * scene.cameras.size[1] / 2 / scene.cameras.intrinsics[0, 0]
     )
@@ -92,10 +100,10 @@ def draw_example(scene: ProceduralScene, grid: Grid, rng: Generator, device: tor
     plane_error = choose(rng, SURVEY_PLANE_ERRORS if is_survey and not with_depth else CLOSE_PLANE_ERRORS)
     to_grid = _draw_frame(scene, voxel, plane_error, rng)
 
-    chosen = _draw_views(len(scene.cameras), choose(rng, DEPTH_COUNTS if with_depth else PHOTO_COUNTS), rng)
+    chosen = _draw_views(len(scene.cameras), count, rng)
     real = scene.cameras[chosen].transformed(to_grid)
     cameras = canonical_cameras(real, grid.outline(to_grid.device))
-    photographed = real.project(cameras.eyes[:, None] + cameras.rays().flatten(1, 2)).in_view.view(-1, *cameras.size)
+    photographed = same_rays(real, cameras).in_view.view(-1, *cameras.size)
 
     # The canonical views are rendered directly. A capture may have fewer pixels than they do, and is then enlarged.
     sharpness = 1.0 if is_survey or rng.random() < 0.6 else rng.uniform(0.55, 1)

@@ -6,14 +6,17 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from wholepart.models.tabletop3d.examples import draw_example
+from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.examples import GRID_SHAPES, choose, draw_example, draw_inputs
 from wholepart.models.tabletop3d.grid import Grid
 from wholepart.models.tabletop3d.grouping_network import GroupingNetwork
-from wholepart.models.tabletop3d.image_network import ImageNetwork
+from wholepart.models.tabletop3d.image_network import ImageNetwork, ViewFeatures
 from wholepart.models.tabletop3d.losses import Truth, grouping_losses, image_losses, surface_losses, volume_losses
 from wholepart.models.tabletop3d.pieces import oversegment
+from wholepart.models.tabletop3d.region import Placement
+from wholepart.models.tabletop3d.resampling import canonical_views
 from wholepart.models.tabletop3d.surface_network import SurfaceNetwork
-from wholepart.models.tabletop3d.volume_network import VolumeNetwork
+from wholepart.models.tabletop3d.volume_network import Volume, VolumeNetwork
 from wholepart.procedural import ProceduralScene
 
 TRAINING_PIECES = 48
@@ -27,10 +30,19 @@ class Networks(nn.Module):
         self.surface = SurfaceNetwork(volume_width, surface_width)
         self.grouping = GroupingNetwork(volume_width, grouping_width)
 
-    def losses(self, scenes: Sequence[ProceduralScene], grid: Grid, rng: Generator) -> dict[str, Tensor]:
-        """Each loss, as a mean over one example from each scene."""
+    def look(self, capture: Capture, placement: Placement) -> tuple[ViewFeatures, Volume]:
+        """Runs the image and volume networks on a normalised capture."""
+        features = self.image(canonical_views(capture.transformed(placement.to_grid), placement.outline))
+        return features, self.volume([features], placement.grid)[0]
+
+    def losses(self, scenes: Sequence[ProceduralScene], shared_rng: Generator, rng: Generator) -> dict[str, Tensor]:
+        """Each loss, as a mean over one example from each scene.
+
+        `shared_rng` is the same on all processes. It draws what decides a step's cost, so that none waits for another.
+        """
         device = self.surface.head.weight.device
-        examples = [draw_example(scene, grid, rng, device) for scene in scenes]
+        grid = Grid(choose(shared_rng, GRID_SHAPES))
+        examples = [draw_example(scene, grid, *draw_inputs(shared_rng), rng, device) for scene in scenes]
         features = [self.image(example.views) for example in examples]
         rows = []
         for example, seen, volume in zip(examples, features, self.volume(features, grid), strict=True):

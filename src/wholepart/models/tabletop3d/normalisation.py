@@ -14,21 +14,12 @@ from wholepart.errors import InputError
 from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.similarity import inverted, level_axes, similarity
 from wholepart.models.tabletop3d.agreement import Agreement
-from wholepart.models.tabletop3d.capture import Capture, spread_views
+from wholepart.models.tabletop3d.capture import Capture, meeting_point, spread_views
 
-LEAST_PHOTOS = 3
 LEAST_PARALLAX = 12  # degrees between the two most different views
 WIDEST_TANGENT = 0.55  # Of a wider lens, only so much counts: users stand no nearer to the objects with it.
 DEPTH_TOLERANCE = 0.015  # as a share of the depth, within which two views agree on a surface
 CONVENTION = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
-
-
-def meeting_point(cameras: Pinholes) -> Float[Tensor, " 3"] | None:
-    """The point nearest to all the cameras' axes; None if they are too nearly parallel to place it."""
-    across = torch.eye(3).to(cameras.pose) - cameras.forward[:, :, None] * cameras.forward[:, None]
-    if torch.linalg.eigvalsh(across.mean(0))[0] < 0.006:
-        return None
-    return torch.linalg.solve(across.mean(0), (across @ cameras.eyes[..., None]).mean(0))[:, 0]
 
 
 def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
@@ -69,11 +60,6 @@ def _likely_up(cameras: Pinholes) -> Float[Tensor, " 3"]:
 
 def _centre_of_photos(capture: Capture, *, stands_still: bool) -> Float[Tensor, " 3"]:
     cameras = capture.cameras
-    if len(capture) < LEAST_PHOTOS:
-        raise InputError(
-            f"{len(capture)} photo{'s' * (len(capture) > 1)} without depth cannot show where the objects are; "
-            f"give {LEAST_PHOTOS} or more from different sides, or give depth"
-        )
     if stands_still:
         raise InputError(
             "the cameras all stand in one place, so there is no parallax; move round the objects between photos, or "

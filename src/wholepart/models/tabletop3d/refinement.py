@@ -1,15 +1,12 @@
 """Refines the surfaces against the photos, the image network's silhouettes and the depth, through the splatter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
-from jaxtyping import Bool, Float
-from torch import Tensor
 
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.colouring import Drawing, coloured
 from wholepart.models.tabletop3d.surfaces import Surfaces
-from wholepart.rendering.sparse_splatting import take
 
 STEPS_PER_ROUND = 8
 RATE = 0.05
@@ -57,7 +54,11 @@ def refined(surfaces: Surfaces, capture: Capture, backdrop, foreground_logit, kn
                 err = (px[:3] + (1 - px[3]) * behind - observed).square().sum(0)
                 loss = (lead * (PHOTO * (err + OUTLIER**2).sqrt() + SILHOUETTE * kn * (px[3] - fg).square())).sum()
                 if capture.depth is not None:
-                    loss = loss + DEPTH * (share.detach() ** 4 * (sensed > 0) * (((b[3] - sensed) / 0.5).square()).log1p()).sum()
+                    loss = (
+                        loss
+                        + DEPTH
+                        * (share.detach() ** 4 * (sensed > 0) * (((b[3] - sensed) / 0.5).square()).log1p()).sum()
+                    )
                 g = torch.autograd.grad(loss, d)[0]
             g = surfaces.smoothed(g[:, None], SMOOTH)[:, 0] + FINE * g + STIFFNESS * offset
             step += 1

@@ -8,10 +8,12 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
+from wholepart.errors import InputError
 from wholepart.geometry.planes import Plane
-from wholepart.geometry.similarity import inverted, level_axes, similarity, transformed_points
+from wholepart.geometry.similarity import inverted, level_axes, scale_of, similarity, transformed_points
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.grid import GRID_MULTIPLE, LAYERS_BELOW, Grid
+from wholepart.models.tabletop3d.support import NO_SUPPORT
 from wholepart.models.tabletop3d.volume_network import Volume
 
 # Lengths are in the normalised frame, unless they are said to be in voxels.
@@ -55,15 +57,21 @@ def _holding(points: Float[Tensor, "P 3"], plane: Plane, voxel: float, border: f
     return Grid((x, y, z)), _on_plane(plane) @ similarity(torch.eye(3).to(middle), voxel, middle)
 
 
-def survey_placement(capture: Capture, plane: Plane) -> Placement | None:
-    """Over the part of the plane that enough views see; None if there is none."""
+def survey_placement(capture: Capture, plane: Plane, corners: Float[Tensor, "8 3"] | None) -> Placement:
+    """Over the box with these `corners`; or without them, over the part of the plane that enough views see."""
+    if corners is not None:
+        points = transformed_points(inverted(_on_plane(plane)), corners)
+        if points[:, 2].max() <= 0 or not capture.cameras.project(corners.mean(0, keepdim=True)).in_view.any():
+            raise InputError("the region lies under the support or out of every view; give it in the poses' world")
+        longest = float((points.amax(0) - points.amin(0))[:2].max())
+        return _placement_round(points, plane, max(SURVEY_VOXEL, longest / 96), 0)
     line = torch.linspace(-SURVEY_REACH, SURVEY_REACH, 41, device=plane.normal.device)
     places = pad(torch.cartesian_prod(line, line), (0, 1))
     seen = capture.cameras.project(transformed_points(_on_plane(plane), places)).in_view.sum(0)
     needed = max(2, 0.6 * len(capture)) if capture.depth is None else max(1, 0.45 * len(capture))
     places = places[(seen >= min(needed, int(seen.max()))) & (places.norm(dim=1) <= SURVEY_REACH)]
     if seen.max() < (2 if capture.depth is None else 1) or len(places) < 4:
-        return None
+        raise InputError(NO_SUPPORT.format("the cameras have no common view of the plane"))
     grid, from_grid = _holding(places, plane, SURVEY_VOXEL, 1)
     grid = Grid((*grid.shape[:2], SURVEY_LAYERS))
     return Placement(grid, from_grid, grid.outline(places.device))
@@ -80,31 +88,32 @@ def corrected_plane(volume: Volume, placement: Placement) -> tuple[Plane, float]
     return Plane.through(point, placement.from_grid[:3, :3] @ plane.normal), float(weight @ scale / weight.sum())
 
 
-def close_placement(volume: Volume, survey: Placement, plane: Plane, pixel_size: float) -> Placement | None:
-    """Round whatever the survey suspects to be an object, with voxels that suit its size; None if there is nothing."""
+def close_placement(volume: Volume, survey: Placement, plane: Plane, pixel_size: float) -> Placement:
+    """Round whatever the survey suspects to be an object, with voxels that suit its size."""
     field = volume.field
     occupancy = field.occupancy_logit.sigmoid()
-    if occupancy.max() < SUSPECTED:
-        return None
-    suspected = field[occupancy > SUSPECTED]
     to_plane = inverted(_on_plane(plane)) @ survey.from_grid
+    if occupancy.max() <= SUSPECTED:  # There may still be something too small for the survey.
+        middle = survey.outline * survey.outline.new_tensor([0.6, 0.6, 0.15])
+        return _placement_round(transformed_points(to_plane, middle), plane, LARGEST_VOXEL, 0)
+    suspected = field[occupancy > SUSPECTED]
     points = transformed_points(to_plane, suspected.points)
     if suspected.points[:, 2].max() > volume.grid.shape[2] - LAYERS_BELOW - 1:  # It goes on above the survey.
         points = torch.cat([points, points[points[:, 2].argmax(), None] * points.new_tensor([1, 1, 1.4])])
 
     # Each object counts alike, however many voxels it has. The survey's margin makes its radius a little too large.
     weight = suspected.occupancy_logit.sigmoid() / suspected.radius**3
-    radius = float((weight @ suspected.radius.log() / weight.sum()).exp() - 0.15) * SURVEY_VOXEL
+    radius = float((weight @ suspected.radius.log() / weight.sum()).exp() - 0.15) * float(scale_of(survey.from_grid))
     voxel = min(max(radius / OBJECT_RADIUS, LEAST_PIXELS * pixel_size), LARGEST_VOXEL)
-    return placement_round(points, plane, voxel)
+    return _placement_round(points, plane, voxel, BORDER)
 
 
-def placement_round(points: Float[Tensor, "P 3"], plane: Plane, voxel: float) -> Placement:
+def _placement_round(points: Float[Tensor, "P 3"], plane: Plane, voxel: float, border: float) -> Placement:
     """Holds points that are given in the plane's frame. The voxels grow if there would be too many of them."""
-    grid, from_grid = _holding(points, plane, voxel, BORDER)
+    grid, from_grid = _holding(points, plane, voxel, border)
     while math.prod(grid.shape) > MOST_VOXELS:
         voxel *= 1.05
-        grid, from_grid = _holding(points, plane, voxel, BORDER)
+        grid, from_grid = _holding(points, plane, voxel, border)
     in_grid = transformed_points(inverted(from_grid) @ _on_plane(plane), points)
     grounded = torch.cat([in_grid, in_grid * in_grid.new_tensor([1, 1, 0])])
     reach = (BORDER + 1.5) * torch.cat([torch.eye(3), -torch.eye(3)[:2]]).to(points)

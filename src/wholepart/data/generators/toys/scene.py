@@ -1,7 +1,5 @@
 """One scene of toys: it can be photographed from any camera, and knows its own geometry exactly."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,39 +10,17 @@ from numpy.random import Generator
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from wholepart.data.generators.toys.arrangement import MAX_OBJECTS, SPACING, arrange
-from wholepart.data.generators.toys.materials import log_uniform
-from wholepart.data.generators.toys.room import Viewpoints, draw_room, draw_viewpoints
+from wholepart.data.generators.toys.arrangement import SPACING, arrange
+from wholepart.data.generators.toys.plan import Plan
+from wholepart.data.generators.toys.room import draw_room
 from wholepart.data.generators.toys.sensor import Sensor
 from wholepart.data.generators.toys.shading import Shader
 from wholepart.data.generators.toys.tracing import Tracer, contains
 from wholepart.geometry.pinholes import Pinholes
 from wholepart.procedural import Photographs
 
-EMPTY_SHARE, CLUTTERED_SHARE = 0.015, 0.15
 SUBPIXELS = np.array([[-0.33, -0.15], [0.15, -0.33], [0.33, 0.15], [-0.15, 0.33]], np.float32)
 SHADOW_MARGIN = 0.2  # beyond the toys, within which shadows fall on the table
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What is drawn first, and at little cost: how many toys there are, how far they spread, and the cameras."""
-
-    count: int
-    reach: float
-    viewpoints: Viewpoints
-
-    @staticmethod
-    def draw(rng: Generator, views: int, counts: Sequence[int] | None = None) -> "Plan":
-        """The number of toys is one of `counts`; by default mostly from 3 to 9."""
-        count = _draw_count(rng) if counts is None else int(rng.choice(counts))
-        reach = np.sqrt(max(1, count)) * log_uniform(rng, 0.045, 0.11)
-        return Plan(count, reach, draw_viewpoints(rng, views, 1.15 * reach + 0.13))
-
-    def cameras(self, size: tuple[int, int]) -> Pinholes:
-        focal = self.viewpoints.focal * max(size) / 2
-        pose = torch.from_numpy(self.viewpoints.pose).float()
-        return Pinholes(pose, torch.tensor([focal, focal, size[1] / 2, size[0] / 2]).repeat(len(pose), 1), size)
 
 
 class ToyScene:
@@ -148,12 +124,3 @@ class ToyScene:
         hits = self.shader.tracer.first_hits(eye, directions)
         radiance[:, outline] = self.shader.radiance(eye, directions, hits).reshape(3, len(SUBPIXELS), -1).mean(1)
         cover.flat[outline] = (self.label_of_face[hits.face] > 0).reshape(len(SUBPIXELS), -1).mean(0)
-
-
-def _draw_count(rng: Generator) -> int:
-    kind = rng.random()
-    if kind < EMPTY_SHARE:
-        return 0
-    if kind > 1 - CLUTTERED_SHARE:
-        return int(rng.integers(10, MAX_OBJECTS + 1))
-    return 1 + int(rng.binomial(11, rng.uniform(0.2, 0.75)))
