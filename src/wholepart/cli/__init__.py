@@ -14,6 +14,7 @@ from wholepart.version import __version__
 
 COMMANDS = {
     "demo": "Run the bundled models on held-out scenes, and draw what they find and invent.",
+    "split": "Take a capture of things on a table apart into 3D objects, with no training.",
     "train": "Train a model on unlabelled views.",
     "infer": "Predict every view of each scene, with masks, from the observed views.",
     "eval": "Score a model on the views that it did not observe.",

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import tyro
 
@@ -30,6 +30,15 @@ Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more obj
 Iterations = Annotated[
     int | None, tyro.conf.arg(metavar="N", help="Iterations of inference. By default as in training.")
 ]
+NoDepth = Annotated[bool, tyro.conf.arg(help="Use the photos alone, even where the data has depth (tabletop3d).")]
+Support = Annotated[
+    str | None,
+    tyro.conf.arg(metavar="X,Y,Z,NX,NY,NZ", help="A point of the table and its normal, if known (tabletop3d)."),
+]
+Region = Annotated[
+    str | None,
+    tyro.conf.arg(metavar="X,Y,Z,X,Y,Z", help="The lowest and highest corner of a box round the objects (tabletop3d)."),
+]
 Size = Annotated[
     str | None,
     tyro.conf.arg(metavar="128x96", help="Crop the images about their middle and scale them to WIDTHxHEIGHT."),
@@ -42,12 +51,18 @@ def parse(function: Callable[..., T], command: str, words: list[str]) -> T:
     return tyro.cli(function, prog=f"wholepart {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
 
 
-def load_model(run: str, **settings: int | None) -> "Model":
+def load_model(
+    run: str, *, no_depth: bool = False, support: str | None = None, region: str | None = None, **settings: Any
+) -> "Model":
     """The model on a GPU if there is one, with those of the settings that were given."""
     from wholepart.runs.weights import best_device, load
 
     keep_freed_memory()
-    return load(run, best_device()).adjust(**{name: value for name, value in settings.items() if value is not None})
+    model = load(run, best_device())
+    settings |= {"support": number_list(support, float), "region": number_list(region, float)}
+    if no_depth and model.uses_depth:
+        settings["use_depth"] = False
+    return model.adjust(**{name: value for name, value in settings.items() if value is not None})
 
 
 def read_data(data: str, size: str | None) -> "SceneSet":
@@ -62,11 +77,11 @@ def height_and_width(size: str) -> tuple[int, int]:
     return int(match[2] or match[1]), int(match[1])
 
 
-def number_list(text: str | None) -> list[int] | None:
+def number_list(text: str | None, kind: type = int) -> list[Any] | None:
     if text is None:
         return None
     try:
-        return [int(word) for word in text.replace(",", " ").split()]
+        return [kind(word) for word in text.replace(",", " ").split()]
     except ValueError as error:
         raise InputError(f"cannot read {text!r} as numbers; list them as in 0,3,6") from error
 

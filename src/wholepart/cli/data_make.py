@@ -9,6 +9,13 @@ from wholepart.cli.common import SCENE_SUFFIXES, Force, height_and_width, number
 from wholepart.errors import InputError
 from wholepart.files import check_target
 
+# Which of the options each kind of set takes. Sprite sets take only --objects.
+OPTIONS = {
+    "toys": {"objects", "views", "size"},
+    "jaco": {"views", "size"},
+    "tabletop": {"objects", "views", "size", "shapes", "textures", "cameras"},
+}
+
 
 def make(
     name: Annotated[str, tyro.conf.arg(metavar="NAME")],
@@ -27,39 +34,44 @@ def make(
     """Generate a set, with all its masks.
 
     Args:
-        name: jaco, tabletop, or a sprite set such as rgb3-mnist:train. Without a split, the test split.
+        name: toys, jaco, tabletop, or a sprite set such as rgb3-mnist:train. Without a split, the test split.
         out: FILE.h5.
         scenes: How many. By default as many as the split has.
-        objects: The counts to choose from. By default the split's, and 3 to 6 on the tabletop.
+        objects: The counts to choose from. By default the split's, 3 to 6 on the tabletop, and 0 to 25 toys.
         shapes: Tabletop: some of cube, sphere and cylinder (the default), capsule and ellipsoid.
         textures: Tabletop: some of plain (the default), checker, stripes and dots.
         cameras: Tabletop: ring, which is the same in every scene (the default), or free.
-        views: Tabletop and jaco: of each scene. By default 10.
-        size: Tabletop and jaco: WIDTHxHEIGHT. By default 64x64.
+        views: Not for sprites: of each scene. By default 10.
+        size: Not for sprites: WIDTHxHEIGHT. By default 256x192 for toys, and otherwise 64x64.
         seed: Another seed gives other scenes.
     """
     check_target(out, force=force, suffixes=SCENE_SUFFIXES)
 
-    from wholepart.data.generators import recipe, simulated, sprites
+    from wholepart.data.generators import recipe, simulated, sprites, toy_set
     from wholepart.data.scene_file import write_set
     from wholepart.data.sources import named
 
     asked = {"objects": number_list(objects), "shapes": word_list(shapes), "textures": word_list(textures)}
     rest = {"cameras": cameras and cameras.lower(), "views": views, "size": size and height_and_width(size)}
     options: dict[str, Any] = {key: value for key, value in {**asked, **rest}.items() if value is not None}
-    rendered = named(name, recipe.CHOICES["name"], recipe.SPLITS, "test")
-    found = rendered or named(name, sprites.NAMES, sprites.SPLITS, "test")
+    found = named(name, [*recipe.CHOICES["name"], *toy_set.NAMES], recipe.SPLITS, "test")
+    found = found or named(name, sprites.NAMES, sprites.SPLITS, "test")
     if found is None:
-        known = ", ".join([*recipe.CHOICES["name"], *sprites.TEN])
+        known = ", ".join([*toy_set.NAMES, *recipe.CHOICES["name"], *sprites.TEN])
         raise InputError(f"cannot generate {name!r}; choose from {known}, or use 'data convert'")
-    for key in options.keys() - {"tabletop": options.keys(), "jaco": {"views", "size"}}.get(found[0], {"objects"}):
-        raise InputError(f"{found[0]} has no choice of --{key}; leave it out, or make a tabletop")
-    if rendered:
-        scenes = recipe.SPLITS[found[1]] if scenes is None else scenes
-        simulated.simulate(recipe.Recipe(*found, scenes, seed, **options), out)
-    else:
-        write_set(out, made := sprites.read_sprites(*found, scenes=scenes, seed=seed, **options))
+    kind, split = found
+    if unknown := sorted(options.keys() - OPTIONS.get(kind, {"objects"})):
+        raise InputError(f"{kind} has no choice of --{unknown[0]}; leave it out, or make a tabletop")
+    if kind in sprites.NAMES:
+        made = sprites.read_sprites(kind, split, scenes=scenes, seed=seed, **options)
+        write_set(out, made)
         scenes = len(made)
+    else:
+        scenes = recipe.SPLITS[split] if scenes is None else scenes
+        if kind in toy_set.NAMES:
+            write_set(out, toy_set.ToySet(toy_set.ToyRecipe(split, scenes, seed, **options)))
+        else:
+            simulated.simulate(recipe.Recipe(kind, split, scenes, seed, **options), out)
     print(f"wrote {scenes} scenes to {out}")
 
 

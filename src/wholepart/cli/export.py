@@ -5,7 +5,20 @@ from typing import Annotated
 
 import tyro
 
-from wholepart.cli.common import Data, Force, Iterations, Observe, Run, Slots, load_model, number_list, parse
+from wholepart.cli.common import (
+    Data,
+    Force,
+    Iterations,
+    NoDepth,
+    Observe,
+    Region,
+    Run,
+    Slots,
+    Support,
+    load_model,
+    number_list,
+    parse,
+)
 from wholepart.errors import InputError
 
 
@@ -18,6 +31,9 @@ def export(
     observe: Observe = None,
     slots: Slots = None,
     iterations: Iterations = None,
+    no_depth: NoDepth = False,
+    support: Support = None,
+    region: Region = None,
     force: Force = False,
 ) -> None:
     """Write each object as a Gaussian-splat PLY and a GLB mesh, with a JSON of positions and boxes.
@@ -27,11 +43,13 @@ def export(
         scenes: The scenes to export. By default all.
     """
     from wholepart.data.sources import read
-    from wholepart.evaluation.predict import as_seen, observed_views
+    from wholepart.evaluation.predict import observed_views, read_observed
     from wholepart.exporters import folder as files
 
-    model, source = load_model(run, slots=slots, iterations=iterations), read(data)
-    source = as_seen(model, source)
+    model, source = (
+        load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region),
+        read(data),
+    )
     observed = observed_views(source, number_list(observe))
     folders = {scene: out / f"scene-{scene:04}" for scene in number_list(scenes) or range(len(source))}
     for scene, folder in folders.items():
@@ -39,7 +57,7 @@ def export(
             raise InputError(f"scene {scene} is out of range: there are {len(source)} scenes, numbered from 0")
         files.check_export(folder, force=force)
     for scene, folder in folders.items():
-        files.export(model.infer(source.views([scene], observed)[0]), folder, force=force)
+        files.export(model.infer(read_observed(model, source, [scene], observed)[0]), folder, force=force)
     print(f"wrote {len(folders)} scene{'s' * (len(folders) > 1)} to {out}")
 
 

@@ -7,10 +7,13 @@ from wholepart.cli.common import (
     Data,
     Force,
     Iterations,
+    NoDepth,
     Observe,
+    Region,
     Run,
     Size,
     Slots,
+    Support,
     load_model,
     number_list,
     parse,
@@ -29,6 +32,9 @@ def infer(
     size: Size = None,
     slots: Slots = None,
     iterations: Iterations = None,
+    no_depth: NoDepth = False,
+    support: Support = None,
+    region: Region = None,
     posterior_samples: int = 4,
     force: Force = False,
 ) -> None:
@@ -46,7 +52,10 @@ def infer(
     from wholepart.visualise.pictures import prediction_sheet
     from wholepart.visualise.turntable import save_turntable
 
-    model, scenes = load_model(run, slots=slots, iterations=iterations), read_data(data, size)
+    model, scenes = (
+        load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region),
+        read_data(data, size),
+    )
     observed = observed_views(scenes, number_list(observe))
     if out.suffix.lower() == ".png":
         save_sheets(out, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed))

@@ -40,6 +40,11 @@ class Sheets:
         return self.unpack(self.decoded[sheet][row])
 
 
+def unpacked_masks(bits: np.ndarray, count: int) -> np.ndarray:
+    """Complete masks (V, K, H, W) from bytes (V, H, W) whose bit k is object k's."""
+    return (bits[:, None] >> np.arange(count, dtype=np.uint8)[:, None, None] & 1) * np.uint8(255)
+
+
 def read_bundled(name: str, split: str) -> SceneSet:
     return SceneSet(f"{name}:{split}", partial(_open_fields, HOME / name / split))
 
@@ -62,13 +67,13 @@ def _open_fields(folder: Path) -> dict[str, Field]:
         position = np.full((len(count), count.max(), 3), np.nan, np.float32)
         for row, objects in zip(position, facts["objects"], strict=True):
             row[: len(objects)] = [(thing["x"], thing["y"], 0) for thing in objects]
-        bit = np.arange(count.max(), dtype=np.uint8)[:, None, None]  # bit k of a pixel is object k's complete mask
+        most = int(count.max())
         fields |= {
             "label": Sheets(sorted(folder.glob("*-label.png")), (SIDE, SIDE)),
             "amodal": Sheets(
                 sorted(folder.glob("*-amodal.png")),
-                (len(bit), SIDE, SIDE),
-                lambda bits: (bits[:, None] >> bit & 1) * np.uint8(255),
+                (most, SIDE, SIDE),
+                partial(unpacked_masks, count=most),
             ),
             "count": count,
             "position": position,

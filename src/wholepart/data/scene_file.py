@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -21,6 +22,8 @@ from wholepart.files import replacing
 # Images stay raw, to be read at full speed.
 COMPRESSED = ("label", "owner", "amodal", "appearance", "background", "ignore")
 SCENE_NAME, VIEW_NAME, METRES_PER_UNIT = "scene_name", "view_name", "metres_per_unit"
+NO_OBJECT = {"position": math.nan, "order": 255}  # What the row of an absent object holds, where it is not 0.
+SMALL_CHUNK_VALUES = 1 << 10
 NAME_ROWS = 4096  # Names are written for this many scenes at a time.
 
 
@@ -93,6 +96,7 @@ def write_scene_file(
                     fields[name] = _new_field(file, name, leading, array)
                 elif stored_type(name, array.dtype) is np.float64 and fields[name].dtype != np.float64:
                     fields[name] = _widened(file, name)
+                array = _with_equal_objects(name, fields[name], array)
                 where = (slice(scene, scene + count), slice(view, view + span))
                 fields[name][where[: len(leading)]] = array
             view = (view + span) % views
@@ -105,16 +109,38 @@ def write_scene_file(
 def _new_field(file: h5py.File, name: str, leading: tuple[int, ...], first: np.ndarray) -> h5py.Dataset:
     shape = leading + first.shape[len(leading) :]
     kind = stored_type(name, first.dtype)
-    if name not in COMPRESSED or not first.size:
-        return file.create_dataset(name, shape, kind)
-    return file.create_dataset(name, shape, kind, chunks=(1, *first.shape[1:]), compression="gzip", compression_opts=1)
+    options: dict[str, Any] = {}
+    if name in COMPRESSED and first.size:
+        options |= {"chunks": (1, *first.shape[1:]), "compression": "gzip", "compression_opts": 1}
+    if "K" in (axes := LAYOUT[name][1]) and first.size:
+        growing = tuple(None if axis == "K" else size for axis, size in zip(axes, shape, strict=True))
+        rows = min(shape[0], max(1, SMALL_CHUNK_VALUES // first[0].size))
+        options = {
+            "chunks": (rows, *first.shape[1:]),
+            "maxshape": growing,
+            "fillvalue": NO_OBJECT.get(name, 0),
+        } | options
+    return file.create_dataset(name, shape, kind, **options)
+
+
+def _with_equal_objects(name: str, field: h5py.Dataset, array: np.ndarray) -> np.ndarray:
+    """A model without slots gives each scene its own number of objects. The field grows, or the array is padded."""
+    axis = LAYOUT[name][1].find("K")
+    if axis < 0 or field.shape[axis] == array.shape[axis]:
+        return array
+    if field.shape[axis] < array.shape[axis]:
+        field.resize(array.shape[axis], axis)
+    padding = [(0, (field.shape[axis] - array.shape[axis]) * (other == axis)) for other in range(array.ndim)]
+    return np.pad(array, padding, constant_values=NO_OBJECT.get(name, 0))
 
 
 def _widened(file: h5py.File, name: str) -> h5py.Dataset:
     """The field again as float64, for a scene far from the origin that comes after others near it."""
-    so_far = file[name][()]
+    so_far = file[name][()].astype(np.float64)
     del file[name]
-    return file.create_dataset(name, data=so_far, dtype=np.float64)
+    field = _new_field(file, name, so_far.shape[:1], so_far)
+    field[()] = so_far
+    return field
 
 
 def _write_provenance(file: h5py.File, scenes: SceneSet) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from wholepart.data import bundled
+from wholepart.data import bundled, household
 from wholepart.data.generators import recipe, simulated, sprites, toy_set
 from wholepart.data.readers.detect import NoDataError, read_file, read_folder
 from wholepart.data.readers.folder import Folder, expanded
@@ -19,11 +19,12 @@ Source = str | PathLike[str] | SceneSet
 # Each family of named sets: its names, its splits, and what reads one by name and split.
 NAMED_SETS: list[tuple[Collection[str], Collection[str], Callable[[str, str], SceneSet]]] = [
     (bundled.NAMES, bundled.SPLITS, bundled.read_bundled),
+    (household.NAMES, household.SPLITS, household.read_household),
     (sprites.NAMES, sprites.SPLITS, sprites.read_sprites),
     (simulated.NAMES, recipe.SPLITS, simulated.read_simulated),
     (toy_set.NAMES, recipe.SPLITS, toy_set.read_toys),
 ]
-NAMED = ", ".join([*bundled.NAMES, *simulated.NAMES, *toy_set.NAMES, *sprites.TEN])
+NAMED = ", ".join([*bundled.NAMES, *household.NAMES, *simulated.NAMES, *toy_set.NAMES, *sprites.TEN])
 
 
 def read(data: Source, *, split: str = "test") -> SceneSet:

@@ -50,7 +50,7 @@ def predict(
 
 
 def _together(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
-    guesses = _guesses(model, as_seen(model, scenes).views(rows, observed), samples)
+    guesses = _guesses(model, read_observed(model, scenes, rows, observed), samples)
     for views in scenes.view_batches():
         yield _prediction(guesses, scenes.cameras(rows, views))
 
@@ -75,6 +75,13 @@ def _view_by_view(model: Model, scenes: SceneSet, rows: range, observed: list[in
 def as_seen(model: Model, scenes: SceneSet) -> SceneSet:
     """Scenes that are too large to hold whole, shrunk as the model would shrink them."""
     return scenes if len(scenes.view_batches()) == 1 else scenes.shrunk(model.config.resolution)
+
+
+def read_observed(model: Model, scenes: SceneSet, rows: Sequence[int], observed: list[int]) -> Views:
+    """A batch of what the model looks at in the `observed` views. Nothing else is decoded."""
+    if len(rows) == 1:
+        observed = [observed[view] for view in model.views_to_read(scenes.cameras(rows, observed)[0])] or observed
+    return as_seen(model, scenes).views(rows, observed, depth=model.uses_depth)
 
 
 def _guesses(model: Model, seen: Views, samples: int) -> list[Scene]:
@@ -122,14 +129,16 @@ def observed_views(scenes: SceneSet, observe: Iterable[int] | None) -> list[int]
 
 def uncertainty(draws: Sequence[Scene], cameras: Cameras) -> Tensor:
     """The variance of each pixel over draws from the posterior, summed over channels: (..., V, H, W)."""
-    images, samples = [scene.render(cameras).image for scene in draws], len(draws)
+    images, samples = [scene.render(cameras, layers=False).image for scene in draws], len(draws)
     mean = sum(images) / samples
     return sum(((image - mean).square() for image in images), torch.zeros_like(images[0])).sum(-1) / (samples - 1)
 
 
 def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT) -> dict[str, np.ndarray]:
     """The scene-file fields of a batch of scenes, as far as the model gives them and `names` asks."""
-    tensors = {name: getattr(scene, name, None) for name in names} | vars(scene.render(cameras))
+    tensors = {name: getattr(scene, name, None) for name in names} | vars(
+        scene.render(cameras, layers="amodal" in names)
+    )
     tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
     arrays: dict[str, np.ndarray] = {}
     for name in LAYOUT:

@@ -13,7 +13,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.evaluation.metrics import SCORED_FIELDS, Arrays, score_scene
-from wholepart.evaluation.predict import as_seen, observed_views, scene_arrays
+from wholepart.evaluation.predict import observed_views, read_observed, scene_arrays
 from wholepart.models.base import Model
 from wholepart.views import Views
 
@@ -92,7 +92,7 @@ def evaluate(
 ) -> Report:
     """Scores `views`: by default those that were not observed, or all if there are none.
 
-    The `elbo` is that of the observed views, and takes a second inference.
+    The `elbo` is that of the observed views, and takes a second inference. Only a generative model has one.
     A model of single images is scored on the observed views, each of which counts as a scene.
     """
     scenes = read(data)
@@ -112,7 +112,7 @@ def evaluate(
                 name: np.hstack([p[name] for p in pieces]) if has_views(name) else a for name, a in pieces[0].items()
             }
             scores = list(_score_batch(found, true))
-            if elbo:
+            if elbo and model.generative:
                 with torch.no_grad():
                     bounds = model.elbo(seen, seed=rows.start).tolist()
                 for row, bound in zip(scores, bounds, strict=True):
@@ -125,7 +125,7 @@ def evaluate(
 def _new_views(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
     step = len(scenes.view_batches()[0])
     cameras = [scenes.cameras(rows, scored[start : start + step]) for start in range(0, len(scored), step)]
-    yield as_seen(model, scenes).views(rows, observed), cameras, scenes.arrays(rows, (*SCORED_FIELDS, "valid"), scored)
+    yield read_observed(model, scenes, rows, observed), cameras, scenes.arrays(rows, (*SCORED_FIELDS, "valid"), scored)
 
 
 def _each_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
