@@ -11,7 +11,9 @@ from wholepart import Views
 from wholepart.models import MODELS
 from wholepart.models.rig import Rig
 
-PRESETS = [(name, preset, {}) for name, family in MODELS.items() for preset in family.presets]
+# tabletop3d learns only from procedural scenes, so tests/test_tabletop3d.py holds it to this contract.
+FROM_IMAGES = {name: family for name, family in MODELS.items() if not family.model_class().learns_from_geometry}
+PRESETS = [(name, preset, {}) for name, family in FROM_IMAGES.items() for preset in family.presets]
 WELIS_VARIANTS = [
     {"flows": 0},
     {"experts": "mean"},

@@ -33,7 +33,8 @@ def record(folder):
 def test_two_processes_train_one_model(arrays, tmp_path):
     """Most scenes have one view, so that the processes often use different parts of a model."""
     write_h5(tmp_path / "data.h5", arrays | {"valid": np.arange(4) < np.array([[1], [1], [4], [1], [1], [3]])})
-    jobs = [(model, "--steps", "14") for model in MODELS] + [("welis3d", "--minutes", "0.05")]
+    from_images = [name for name, family in MODELS.items() if not family.model_class().learns_from_geometry]
+    jobs = [(model, "--steps", "14") for model in from_images] + [("welis3d", "--minutes", "0.05")]
     commands = [["train", m, "data.h5", "--out", f"{i}/run", *SMALL, *rest] for i, (m, *rest) in enumerate(jobs)]
     assert torchrun(tmp_path, Path(__file__).with_name("launched.py"), json.dumps(commands)).wait(240) == 0
     for i in range(len(jobs)):

@@ -46,7 +46,7 @@ def predict(
 
     pieces = _view_by_view if model.single_view else _together
     batches = (piece for rows in scenes.batches() for piece in pieces(model, scenes, rows, observed, posterior_samples))
-    write_scene_file(path, batches, len(scenes), scenes.num_views)
+    write_scene_file(path, batches, len(scenes), scenes.num_views, named_after=scenes)
 
 
 def _together(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:

@@ -84,6 +84,14 @@ class Pinholes:
         rows = torch.stack([fx * right - (cx - 1) * back, -fy * up - (cy - 1) * back, -back], 1)
         return torch.cat([rows, -rows @ self.eyes[..., None]], 2)
 
+    def pixel_matrices(self) -> Float[Tensor, "V 3 4"]:
+        """The same, to (column * depth, row * depth, depth)."""
+        height, width = self.size
+        return (
+            self.intrinsics.new_tensor([[width / 2, 0, width / 2], [0, height / 2, height / 2], [0, 0, 1]])
+            @ self.matrices()
+        )
+
     def project(self, points: Float[Tensor, "*views P 3"]) -> Projection:
         """Takes the same points for all views, or each view's own."""
         matrices = self.matrices()

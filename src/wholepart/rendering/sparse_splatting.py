@@ -67,9 +67,7 @@ def project(
 ) -> Footprints:
     """Projects Gaussians whose covariance is the sum of the outer products of their three axes."""
     view, gaussian = splats
-    height, width = cameras.size
-    to_pixels = mean.new_tensor([[width / 2, 0, width / 2], [0, height / 2, height / 2], [0, 0, 1]])
-    matrices = to_pixels @ cameras.matrices()
+    matrices = cameras.pixel_matrices()
     vectors = torch.cat([mean[:, None], axes], 1).permute(2, 1, 0)  # (3, mean and three axes, N)
     counts = view.bincount(minlength=len(cameras)).tolist()
     seen = []

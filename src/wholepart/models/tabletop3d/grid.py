@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.nn.functional import grid_sample, normalize
+from torch.nn.functional import grid_sample, normalize, pad
 
 from wholepart.geometry.pinholes import Pinholes
 
@@ -49,6 +49,22 @@ class Grid:
         ring = 0.56 * torch.stack([self.shape[0] * angle.cos(), self.shape[1] * angle.sin(), 0 * angle], 1)
         top = ring.new_tensor([0, 0, self.shape[2] - LAYERS_BELOW])
         return torch.cat([ring, 0.8 * ring + top])
+
+
+def widened(values: Tensor, axes: int) -> Tensor:
+    """The greatest value among each cell's neighbours along the last `axes` axes. Values must not be negative."""
+    for axis in range(-axes, 0):
+        padded = pad(values, (0, 0) * (-1 - axis) + (1, 1))
+        before, here, after = (padded.narrow(axis, start, values.shape[axis]) for start in range(3))
+        values = before.maximum(here).maximum(after)
+    return values
+
+
+def label_extremes(label: Tensor, axes: int) -> tuple[Tensor, Tensor]:
+    """The lowest and highest label but 0 among each cell's neighbours. Two objects meet where the highest is higher."""
+    ceiling = 1 << 14
+    highest, mirrored = widened(torch.stack([label, (ceiling - label) * (label > 0)]), axes)
+    return ceiling - mirrored, highest
 
 
 def cell_numbers(points: Float[Tensor, "P 3"], group: Int[Tensor, " P"] | int = 0) -> Int[Tensor, " P"]:

@@ -1,5 +1,6 @@
 """Joins the pieces into objects, and drops those that are not real. There is no limit of slots."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from wholepart.models.tabletop3d.grouping_network import GroupingNetwork, Verdicts
 from wholepart.models.tabletop3d.pieces import oversegment
 from wholepart.models.tabletop3d.volume_network import Field, Volume
+from wholepart.scene3d.scene import MAX_OBJECTS
 
 JOINED = 0.5  # the mean probability of being one object, down to which two groups of pieces are joined
 REAL = 0.5
@@ -30,23 +32,22 @@ class Objects:
     seed_label: Int[Tensor, " Q"]
 
 
-def group(network: GroupingNetwork, volume: Volume) -> Objects:
+def group(network: GroupingNetwork, volume: Volume, is_wanted: Callable[[Tensor], Tensor]) -> Objects:
+    """`is_wanted` says of centres (n, 3) whether objects there are to be kept."""
     pieces = oversegment(volume)
     verdicts = network(volume, pieces)
     leader = _average_linkage(verdicts, pieces.piece.bincount(minlength=pieces.count))[pieces.piece]  # (N,)
 
     occupancy = pieces.field.occupancy_logit.sigmoid()
     features = volume.features.movedim(0, -1).flatten(0, 2)[pieces.voxels]
-    values = torch.stack(
-        [torch.ones_like(occupancy), verdicts.real_logit.sigmoid()[pieces.piece], pieces.field.radius], 1
-    )
-    sums = values.new_zeros(pieces.count, 3 + features.shape[1])
-    sums = sums.index_add(0, leader, occupancy[:, None] * torch.cat([values, features], 1))
-    size = sums[:, 0]
+    realness = verdicts.real_logit.sigmoid()[pieces.piece, None]
+    values = torch.cat([realness, pieces.field.radius[:, None], pieces.field.points, features], 1)
+    size = occupancy.new_zeros(pieces.count).index_add(0, leader, occupancy)
+    sums = values.new_zeros(pieces.count, values.shape[1]).index_add(0, leader, occupancy[:, None] * values)
     means = sums / size[:, None].clamp(min=1e-6)
-    realness, radius, latent = means[:, 1], means[:, 2], means[:, 3:]
-    is_object = (realness > REAL) & (size > (LEAST_FILL * radius**3).clamp(min=LEAST_VOXELS))
-    kept = (size * is_object).argsort(descending=True, stable=True)[: int(is_object.sum())]
+    realness, radius, centre, latent = means[:, 0], means[:, 1], means[:, 2:5], means[:, 5:]
+    is_object = (realness > REAL) & (size > (LEAST_FILL * radius**3).clamp(min=LEAST_VOXELS)) & is_wanted(centre)
+    kept = (size * is_object).argsort(descending=True, stable=True)[: min(int(is_object.sum()), MAX_OBJECTS)]
 
     number = leader.new_zeros(pieces.count)
     number[kept] = torch.arange(1, len(kept) + 1, device=kept.device)

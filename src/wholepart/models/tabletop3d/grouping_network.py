@@ -165,7 +165,7 @@ def _pair_measures(
 
 
 def _interfaces(volume: Volume, pieces: Pieces, features: Float[Tensor, "N C"]) -> Float[Tensor, "n n D"]:
-    """Where two pieces touch: the mean of the features and of the contact probability there, and the log of its area."""
+    """Where two pieces touch: the mean features and contact probability there, and the log of the area."""
     count = pieces.count
     row = pieces.voxels.new_full(volume.grid.shape, -1)
     row.view(-1)[pieces.voxels] = torch.arange(len(pieces.voxels), device=row.device)

@@ -1,6 +1,6 @@
 """Locates the support plane and the objects on it, by geometry and by the networks' coarse survey."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wholepart.geometry.planes import Plane
 from wholepart.models.tabletop3d.capture import Capture
@@ -8,11 +8,10 @@ from wholepart.models.tabletop3d.hints import Known
 from wholepart.models.tabletop3d.image_network import ViewFeatures
 from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.region import Placement, close_placement, survey_placement
-from wholepart.models.tabletop3d.support import PlaneSearch, plane_in_depth
+from wholepart.models.tabletop3d.support import CONVINCING, PlaneSearch, plane_in_depth
 from wholepart.models.tabletop3d.volume_network import Volume
 
 SURVEY_VIEWS = 6
-INFO = {}
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,14 @@ def locate(networks: Networks, capture: Capture, known: Known) -> Placement:
         survey = Survey.of(networks, capture, plane_in_depth(capture), known)
     else:
         survey = _survey_of_photos(networks, capture, known)
-    return close_placement(survey.volume, survey.placement, survey.plane, capture.pixel_size)
+    return replace(
+        close_placement(survey.volume, survey.placement, survey.plane, capture.pixel_size), region=known.corners
+    )
 
 
 def _survey_of_photos(networks: Networks, capture: Capture, known: Known) -> Survey:
     search = PlaneSearch(capture)
     plane, agreement = search.near_level()
-    INFO["s0"] = agreement
+    if agreement < CONVINCING:
+        plane, agreement = max((plane, agreement), search.anywhere(), key=lambda found: found[1])
     return Survey.of(networks, capture, plane, known)

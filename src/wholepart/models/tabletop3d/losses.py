@@ -3,11 +3,11 @@
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, max_pool2d
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits
 
 from wholepart.models.tabletop3d.cues import HEIGHT_UNIT, height_of
 from wholepart.models.tabletop3d.examples import Example
-from wholepart.models.tabletop3d.grid import MARGIN, Grid
+from wholepart.models.tabletop3d.grid import MARGIN, Grid, label_extremes
 from wholepart.models.tabletop3d.grouping_network import Verdicts
 from wholepart.models.tabletop3d.image_network import ViewFeatures
 from wholepart.models.tabletop3d.pieces import Pieces
@@ -52,16 +52,8 @@ class Truth:
         self.radius = (points.new_zeros(labels).index_add(0, owner, spread) / self.size).sqrt().clamp(min=1)
         self.weight = (USUAL_VOXELS / self.size).sqrt().clamp(0.6, 3)
         self.weight[0] = 1
-        self.in_contact = self._in_contact()
-
-    def _in_contact(self) -> Tensor:
-        """Whether an occupied voxel has another object among its 26 neighbours."""
-        owner = (self.label * self.is_occupied).view(self.grid.shape)
-        extremes = torch.stack([owner, (256 - owner) * (owner > 0)])
-        for axis in (1, 2, 3):
-            padded = torch.nn.functional.pad(extremes.movedim(axis, -1), (1, 1))
-            extremes = padded[..., :-2].maximum(padded[..., 1:-1]).maximum(padded[..., 2:]).movedim(-1, axis)
-        return (extremes[0] > 256 - extremes[1]).flatten() & self.is_occupied
+        lowest, highest = label_extremes((self.label * self.is_occupied).view(grid.shape), 3)
+        self.in_contact = (highest > lowest).flatten() & self.is_occupied
 
     def query_points(self, volume: Volume) -> Float[Tensor, "P 3"]:
         """Where the surface network is trained: near true surfaces and contacts, and where the volume sees objects."""
@@ -97,9 +89,7 @@ def _cross_entropy(logit: Tensor, target: Tensor) -> Tensor:
 
 def image_losses(features: ViewFeatures, example: Example) -> dict[str, Tensor]:
     seen = example.views.photographed[:, None]
-    label = example.label[:, None].float()
-    highest = max_pool2d(label, 3, 1, 1)
-    lowest = 256 - max_pool2d((256 - label) * (label > 0), 3, 1, 1)
+    lowest, highest = label_extremes(example.label[:, None], 2)
     boundary = _cross_entropy(features.boundary_logit, highest > lowest)
 
     cover = avg_pool2d(example.cover[:, None] * seen, 2)

@@ -16,7 +16,7 @@ from wholepart.models.tabletop3d.locating import locate
 from wholepart.models.tabletop3d.losses import WEIGHTS
 from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.normalisation import normalised
-from wholepart.models.tabletop3d.reconstruction import reconstruct
+from wholepart.models.tabletop3d.reconstruction import Located, reconstruct
 from wholepart.procedural import ProceduralScene
 from wholepart.scene3d.scene import Scene3D
 from wholepart.views import Views
@@ -60,7 +60,7 @@ class Tabletop3D(Model):
         return preselected(cameras, self.config.max_views)
 
     def for_previews(self) -> Self:
-        return self.adjust(support=((0, 0, 0), (0, 0, 1)), iterations=0, use_depth=False)
+        return self.adjust(support=((0, 0, 0), (0, 0, 1)), iterations=0, use_depth=True)
 
     def stages(self) -> list[Stage]:
         config = self.config
@@ -82,4 +82,4 @@ class Tabletop3D(Model):
         capture, to_world = normalised(capture)
         placement = locate(self.networks, capture, self.hints.in_frame(to_world))
         iterations = 0 if draw else self.config.iterations
-        return reconstruct(self.networks, capture, placement, to_world, views.cameras, iterations, draw=draw)
+        return reconstruct(self.networks, Located(capture, placement, to_world), views.cameras, iterations, draw=draw)

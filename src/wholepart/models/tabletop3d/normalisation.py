@@ -30,12 +30,13 @@ def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
     # Until the real frame is known, one about the cameras keeps the numbers small enough for float32.
     eyes = capture.cameras.eyes.double()
     spread = float((eyes - eyes.mean(0)).norm(dim=1).max())
+    rounding = 16 * torch.finfo(capture.cameras.pose.dtype).eps * float(eyes.abs().max())
     size = spread if capture.depth is None else float(capture.depth[:, ::4, ::4].mean())
     rough = similarity(torch.eye(3).to(eyes), size or 1.0, eyes.mean(0))
     capture = capture.transformed(inverted(rough))
 
     if capture.depth is None:
-        centre = _centre_of_photos(capture, stands_still=spread <= 1e-6 * float(eyes.abs().max()))
+        centre = _centre_of_photos(capture, stands_still=spread <= rounding)
     else:
         _check_depth_unit(capture)
         centre = _centre_of_depth(capture)
@@ -132,14 +133,16 @@ def _check_depth_unit(capture: Capture) -> None:
         projection = cameras.project(points.flatten(1, 2).roll(1, 0))
         shape = len(cameras), len(factors), -1
         surface = projection.sample(depth[:, None], "nearest").view(shape) * factors[:, None]
-        agrees = (projection.depth.view(shape) - surface).abs() < DEPTH_TOLERANCE * surface
-        return (agrees & projection.in_view.view(shape) & is_known.roll(1, 0)[:, None]).sum((0, 2)) / is_known.sum()
+        miss = (projection.depth.view(shape) - surface) / (DEPTH_TOLERANCE * surface + 1e-12)
+        counts = projection.in_view.view(shape) & is_known.roll(1, 0)[:, None]
+        return ((1 - miss.square()).clamp(min=0) * counts).sum((0, 2)) / is_known.sum()
 
     as_given = float(agreement(depth.new_ones(1)))
     if as_given > 0.3:
         return
     # The surfaces are between a third of the cameras' spread and twenty times it away.
     factors = baseline / depth[depth > 0].median() * torch.logspace(-0.5, 1.3, 250, device=depth.device)
+    factors = factors[agreement(factors).argmax()] * torch.linspace(0.95, 1.05, 41, device=depth.device)
     shares = agreement(factors)
     factor = float(factors[shares.argmax()])
     if shares.max() > max(0.15, 2 * as_given) and abs(math.log(factor)) > 0.04:

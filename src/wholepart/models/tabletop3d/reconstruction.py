@@ -1,53 +1,112 @@
-"""Inference, from a capture to its scene: the plane, the region, the networks, the surfaces, and their refinement."""
+"""From a located capture to its scene: objects, their surfaces, refinement, colours, and the table behind them."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch.nn.functional import max_pool2d
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
 
-from wholepart.geometry.similarity import similarity
+from wholepart.cameras import Cameras
+from wholepart.geometry.similarity import inverted, similarity
+from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.colouring import Drawing, coloured
+from wholepart.models.tabletop3d.grid import Grid, widened
 from wholepart.models.tabletop3d.grouping import group
+from wholepart.models.tabletop3d.image_network import ViewFeatures
+from wholepart.models.tabletop3d.networks import Networks
+from wholepart.models.tabletop3d.refinement import Evidence, refined
+from wholepart.models.tabletop3d.region import Placement
 from wholepart.models.tabletop3d.resampling import same_rays
 from wholepart.models.tabletop3d.surfaces import extract
 from wholepart.models.tabletop3d.table_fitting import backdrops, fitted_table, table_texture
+from wholepart.scene import Fit
 from wholepart.scene3d.scene import Scene3D
 
-SURVEY_VIEWS, NETWORK_VIEWS = 6, 10
-ROUNDS = 4
-from wholepart.models.tabletop3d.locating import INFO
+NETWORK_VIEWS = 10
+SHARP_PHOTOS = 5  # pixels across a voxel, from which surfaces get three vertices along a voxel and not two
+PIXELS_PER_SURFEL = 1.4  # Photos that have more are shrunk for refinement.
+COLOUR_ROUNDS = 3
+SMALL_PHOTOS, TEXTURE_SIDES = 400, (384, 768)  # The table's texture has the first side for photos up to that size.
+NOISE_SPACING, NOISE_SCALE = 4, 2.0  # voxels and logits, of the noise that makes a sample of the occupancy
+MISFIT_LIMIT = 0.5
 
 
-def reconstruct(networks, capture, placement, to_world, cameras, iterations, *, draw):
-    INFO["grids"] = placement.grid.shape, float(placement.from_grid[:3, 0].norm()) / capture.pixel_size
-    features, volume = networks.look(capture[:NETWORK_VIEWS], placement)
-    objects = group(networks.grouping, volume)
-    capture = capture.transformed(placement.to_grid)
-    subdivisions = 3 if capture.pixel_size < 0.2 else 2
-    surfaces = extract(volume, objects, partial(networks.surface, features, volume), subdivisions)
-    capture = capture.shrunk(capture.pixel_size * subdivisions * 1.4)
+@dataclass(frozen=True)
+class Located:
+    """A normalised capture with its fine grid."""
+
+    capture: Capture
+    placement: Placement
+    to_world: Float[Tensor, "4 4"]
+    """From the normalised frame, in float64."""
+
+
+def reconstruct(networks: Networks, located: Located, cameras: Cameras, iterations: int, *, draw: bool) -> Scene3D:
+    """`cameras` are the user's. With `draw`, the surfaces are a sample from the occupancy and not its median."""
+    placement = located.placement
+    features, volume = networks.look(located.capture[:NETWORK_VIEWS], placement)
+    objects = group(networks.grouping, volume, placement.holds)
+
+    # From here on, all is in the grid's frame.
+    capture = located.capture.transformed(placement.to_grid)
+    subdivisions = 3 if capture.pixel_size < 1 / SHARP_PHOTOS else 2
+    noise = _smooth_noise(placement.grid, capture.image.device) if draw else None
+    surfaces = extract(volume, objects, partial(networks.surface, features, volume), subdivisions, noise)
+    capture = capture.shrunk(capture.pixel_size * subdivisions * PIXELS_PER_SURFEL)
     splats = surfaces.splats()
     drawing = Drawing.of(splats, capture.cameras)
-    clear = 1 - max_pool2d((drawing.cover() > 0.05).float(), 5, 1, 2)
-    unit = max(placement.grid.shape[:2]) / 2
-    to_canonical = similarity(torch.eye(3), 1 / unit, torch.zeros(3))
-    canonical = capture.transformed(to_canonical)
-    texture, flat = table_texture(canonical, clear, 384)
-    backdrop = backdrops(canonical, texture, clear)
-    n = len(features.views.cameras)
-    back = same_rays(features.views.cameras, capture.cameras[:n])
-    fg = (back.sample(features.foreground_logit)[:, 0]).view(n, *capture.cameras.size)
-    INFO["state"] = capture, surfaces, backdrop, fg, back.in_view.view(fg.shape), features, volume
-    if iterations and len(splats.mean):
-        from wholepart.models.tabletop3d.refinement import refined
 
-        surfaces = refined(surfaces, capture, backdrop, fg, back.in_view.view(fg.shape), iterations)
-        splats = surfaces.splats()
-        drawing = Drawing.of(splats, capture.cameras)
+    to_canonical = similarity(torch.eye(3).to(splats.mean), 2 / max(placement.grid.shape[:2]), splats.mean.new_zeros(3))
+    canonical = capture.transformed(to_canonical)
+    foreground, is_judged = _foreground(features, capture)
+    usable = torch.ones_like(foreground) if capture.usable is None else capture.usable[:, None].float()
+    clear = usable * (1 - widened(widened((drawing.cover() > 0.05).float(), 2), 2))
+    side = TEXTURE_SIDES[max(cameras.size or capture.cameras.size) > SMALL_PHOTOS]
+    texture, is_flat = table_texture(canonical, clear, side)
+
     if len(splats.mean):
-        splats = coloured(splats, drawing, capture.image, backdrop, torch.ones_like(clear), ROUNDS)
+        evidence = Evidence(capture, backdrops(canonical, texture, clear), usable, foreground, is_judged)
+        if iterations:
+            splats = refined(surfaces, drawing, evidence, iterations).splats()
+            drawing = Drawing.of(splats, capture.cameras)
+        splats = coloured(splats, drawing, capture.image, evidence.backdrop, usable, COLOUR_ROUNDS if iterations else 1)
+    misfit = _misfit(drawing.cover(), foreground, is_judged)
+
     splats = splats.transformed(splats.owner >= 0, to_canonical)
-    table = fitted_table(texture, flat, splats.mean)
-    presence = torch.cat([objects.presence, torch.zeros(int(not len(objects.presence)))])
-    to_world = to_world @ (placement.from_grid @ to_canonical.inverse()).double()
-    return Scene3D(presence, torch.zeros(len(presence), 1), None, cameras, splats, table, to_world)
+    # An object whose surface vanished at the finer resolution is absent. A scene keeps one row even if it is empty.
+    presence = objects.presence * (splats.owner.bincount(minlength=len(objects.presence)) > 0)
+    spare = int(not len(presence))
+    return Scene3D(
+        presence=pad(presence, (0, spare)),
+        latent=pad(objects.latent, (0, 0, 0, spare)),
+        global_latent=None,
+        cameras=cameras,
+        gaussians=splats,
+        background=fitted_table(texture, is_flat, splats.mean),
+        to_world=located.to_world @ (placement.from_grid @ inverted(to_canonical)).double(),
+        fit=Fit(misfit, torch.full_like(misfit, MISFIT_LIMIT)),
+    )
+
+
+def _smooth_noise(grid: Grid, device: torch.device) -> Float[Tensor, "X Y Z"]:
+    coarse = torch.randn(1, 1, *(side // NOISE_SPACING for side in grid.shape), device=device)
+    return NOISE_SCALE * interpolate(coarse, grid.shape, mode="trilinear")[0, 0]
+
+
+def _foreground(features: ViewFeatures, capture: Capture) -> tuple[Float[Tensor, "V 1 H W"], Float[Tensor, "V 1 H W"]]:
+    """The image network's probability of an object at the capture's own pixels, and 1 at those that it has judged."""
+    judged = len(features.views.cameras)
+    projection = same_rays(features.views.cameras, capture.cameras[:judged])
+    maps = torch.cat([projection.sample(features.foreground_logit).sigmoid(), projection.in_view[:, None]], 1)
+    foreground, is_judged = (
+        pad(maps, (0, 0, 0, 0, 0, len(capture) - judged)).unflatten(2, capture.cameras.size).chunk(2, 1)
+    )
+    return foreground, is_judged
+
+
+def _misfit(cover: Tensor, foreground: Tensor, is_judged: Tensor) -> Float[Tensor, ""]:
+    """The share of the objects' pixels on which the scene's silhouettes and the image network's disagree."""
+    drawn, seen = (cover > 0.5) * is_judged, (foreground > 0.5) * is_judged
+    return (drawn - seen).abs().sum() / (drawn.maximum(seen).sum() + 0.01 * is_judged.sum())

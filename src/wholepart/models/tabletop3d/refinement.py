@@ -1,69 +1,102 @@
-"""Refines the surfaces against the photos, the image network's silhouettes and the depth, through the splatter."""
+"""Refines the surfaces through the splatter, against the photos, the image network's silhouettes and the depth.
 
-from dataclasses import replace
+Each vertex moves along its normal. A round draws the surfaces and colours them, and then takes a few steps in which
+the colours, the splats' shapes and the pixels that they touch stay fixed, so that a step costs little.
+"""
+
+from dataclasses import dataclass, replace
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.colouring import Drawing, coloured
 from wholepart.models.tabletop3d.surfaces import Surfaces
 
 STEPS_PER_ROUND = 8
-RATE = 0.05
-PHOTO, SILHOUETTE, DEPTH, STIFFNESS = 10.0, 0.5, 0.3, 0.1
-OUTLIER = 0.03
-SMOOTH = 6
-EPS = 0.02
-CROUNDS = 1
-FINE = 0.0
+RATE = 0.05  # voxels in a step
+COLOUR_WEIGHT, SILHOUETTE_WEIGHT, DEPTH_WEIGHT, STIFFNESS = 10.0, 0.5, 0.3, 0.1
+COLOUR_NOISE = 0.03  # Past this difference the cost grows linearly.
+DEPTH_NOISE = 0.5  # voxels, the scale of the Cauchy loss
+GRADIENT_SMOOTHING, STEP_SMOOTHING = 6, 2  # rounds over the mesh, which keep outlines from fraying
+FAINT_GRADIENT = 0.02  # A vertex whose gradient is below this moves less than a full step.
+MOMENTUM, SQUARE_MOMENTUM = 0.6, 0.9
 
 
-def refined(surfaces: Surfaces, capture: Capture, backdrop, foreground_logit, known, iterations: int) -> Surfaces:
-    n = len(surfaces.vertices)
-    offset = torch.zeros(n)
-    m, v = torch.zeros(n), torch.zeros(n)
-    step = 0
-    fgmap = torch.zeros(len(capture), 2, *capture.cameras.size)
-    fgmap[: len(known), 0] = foreground_logit.sigmoid()
-    fgmap[: len(known), 1] = known.float()
-    for start in range(0, iterations, STEPS_PER_ROUND):
-        splats = surfaces.moved(offset).splats()
-        drawing = Drawing.of(splats, capture.cameras)
-        splats = coloured(splats, drawing, capture.image, backdrop, torch.ones_like(backdrop[:, :1]), CROUNDS)
-        fp, ov = drawing.footprints, drawing.overlaps
-        colour = splats.colour_towards(capture.cameras.eyes[fp.view], fp.gaussian)
-        h, w = capture.cameras.size
-        M = torch.tensor([[w / 2, 0, w / 2], [0, h / 2, h / 2], [0, 0, 1]]) @ capture.cameras.matrices()[..., :3]
-        along = (M @ surfaces.normals.T)[fp.view, :, fp.gaussian].T
-        jac = (along[:2] - fp.shape[:2] * along[2]) / fp.depth
-        observed, behind = drawing.at_fragments(capture.image), drawing.at_fragments(backdrop)
-        fg, kn = drawing.at_fragments(fgmap)
-        lead = (ov.first == torch.arange(len(ov.first))).float()
-        if capture.depth is not None:
-            sensed = drawing.at_fragments(capture.depth[:, None])[0]
-        base = offset.clone()
-        for _ in range(min(STEPS_PER_ROUND, iterations - start)):
-            with torch.enable_grad():
-                d = offset.clone().requires_grad_()
-                moved = (d - base).index_select(0, fp.gaussian)
-                weight, opacity = ov.weights(replace(fp, shape=torch.cat([fp.shape[:2] + jac * moved, fp.shape[2:]])))
-                share = ov.composite(opacity)
-                values = colour if capture.depth is None else torch.cat([colour, (fp.depth + along[2] * moved)[None]])
-                b = ov.blend(weight, values)
-                px = drawing.over_pixel(torch.cat([share * b[:3], share[None]]))
-                err = (px[:3] + (1 - px[3]) * behind - observed).square().sum(0)
-                loss = (lead * (PHOTO * (err + OUTLIER**2).sqrt() + SILHOUETTE * kn * (px[3] - fg).square())).sum()
-                if capture.depth is not None:
-                    loss = (
-                        loss
-                        + DEPTH
-                        * (share.detach() ** 4 * (sensed > 0) * (((b[3] - sensed) / 0.5).square()).log1p()).sum()
-                    )
-                g = torch.autograd.grad(loss, d)[0]
-            g = surfaces.smoothed(g[:, None], SMOOTH)[:, 0] + FINE * g + STIFFNESS * offset
-            step += 1
-            m.lerp_(g, 0.4)
-            v.lerp_(g * g, max(0.1, 1 / step))
-            u = m / (v.sqrt() + EPS)
-            offset = offset - RATE * (1 - 0.7 * step / iterations) * surfaces.smoothed(u[:, None], 2)[:, 0]
+@dataclass(frozen=True)
+class Evidence:
+    """What the surfaces are fitted to, in the grid's frame."""
+
+    capture: Capture
+    backdrop: Float[Tensor, "V 3 H W"]
+    """What each view would show without the objects."""
+    usable: Float[Tensor, "V 1 H W"]
+    foreground: Float[Tensor, "V 1 H W"]
+    is_judged: Float[Tensor, "V 1 H W"]
+    """1 where `foreground` is known."""
+
+
+class _Round:
+    """The negative log-likelihood of the evidence, as a function of small moves from one drawing of the surfaces."""
+
+    def __init__(self, surfaces: Surfaces, drawing: Drawing, evidence: Evidence) -> None:
+        capture, footprints = evidence.capture, drawing.footprints
+        self.drawing = drawing
+        splats = coloured(surfaces.splats(), drawing, capture.image, evidence.backdrop, evidence.usable, 1)
+        self.colour = splats.colour_towards(capture.cameras.eyes[footprints.view], footprints.gaussian)
+
+        along = (capture.cameras.pixel_matrices()[..., :3] @ surfaces.normals.T)[
+            footprints.view, :, footprints.gaussian
+        ].T
+        self.depth_slope = along[2]
+        self.pixel_slope = (along[:2] - footprints.shape[:2] * along[2]) / footprints.depth
+
+        self.observed = drawing.at_fragments(capture.image)
+        self.backdrop = drawing.at_fragments(evidence.backdrop)
+        self.foreground = drawing.at_fragments(evidence.foreground)[0]
+        self.is_judged = drawing.at_fragments(evidence.is_judged)[0]
+        self.sensed = None if capture.depth is None else drawing.at_fragments(capture.depth[:, None])[0]
+        # A pixel is counted once, at its foremost fragment.
+        first = drawing.overlaps.first
+        self.weight = (first == torch.arange(len(first), device=first.device)) * drawing.at_fragments(evidence.usable)[
+            0
+        ]
+
+    def cost(self, offset: Float[Tensor, " N"]) -> Float[Tensor, ""]:
+        footprints, overlaps = self.drawing.footprints, self.drawing.overlaps
+        move = offset.index_select(0, footprints.gaussian)
+        shape = torch.cat([torch.addcmul(footprints.shape[:2], self.pixel_slope, move), footprints.shape[2:]])
+        weight, opacity = overlaps.weights(replace(footprints, shape=shape))
+        share = overlaps.composite(opacity)
+        tinted = share * overlaps.blend(weight, self.colour)
+        front, cover = self.drawing.over_pixel(torch.cat([tinted, share[None]])).split([3, 1])
+
+        error = (front + (1 - cover) * self.backdrop - self.observed).square().sum(0)
+        per_pixel = COLOUR_WEIGHT * (error + COLOUR_NOISE**2).sqrt()
+        per_pixel = per_pixel + SILHOUETTE_WEIGHT * self.is_judged * (cover[0] - self.foreground).square()
+        cost = per_pixel @ self.weight
+        if self.sensed is None:
+            return cost
+        depth = overlaps.blend(weight.detach(), torch.addcmul(footprints.depth, self.depth_slope, move)[None])[0]
+        is_inside = share.detach() ** 4 * (self.sensed > 0)  # A sensor's depth is not to be trusted on outlines.
+        return cost + DEPTH_WEIGHT * ((depth - self.sensed) / DEPTH_NOISE).square().log1p() @ is_inside
+
+
+def refined(surfaces: Surfaces, drawing: Drawing, evidence: Evidence, iterations: int) -> Surfaces:
+    """Adam's steps, smoothed over the meshes. `drawing` is of the surfaces as they are."""
+    offset, momentum, square = surfaces.vertices.new_zeros(3, len(surfaces.vertices))
+    for step in range(iterations):
+        if step % STEPS_PER_ROUND == 0:
+            moved = surfaces.moved(offset)
+            drawing = Drawing.of(moved.splats(), drawing.cameras) if step else drawing
+            objective, start = _Round(moved, drawing, evidence), offset
+        with torch.enable_grad():
+            move = (offset - start).requires_grad_()
+            (gradient,) = torch.autograd.grad(objective.cost(move), move)
+        gradient = surfaces.smoothed(gradient[:, None], GRADIENT_SMOOTHING)[:, 0] + STIFFNESS * offset
+        momentum = gradient.lerp(momentum, MOMENTUM)
+        square = gradient.square().lerp(square, min(SQUARE_MOMENTUM, step / (step + 1)))
+        direction = surfaces.smoothed((momentum / (square.sqrt() + FAINT_GRADIENT))[:, None], STEP_SMOOTHING)[:, 0]
+        offset = offset - RATE * (1 - 0.7 * step / iterations) * direction
     return surfaces.moved(offset)

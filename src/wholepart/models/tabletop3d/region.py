@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -36,10 +36,20 @@ class Placement:
     from_grid: Float[Tensor, "4 4"]
     outline: Float[Tensor, "P 3"]
     """The points, in the grid's frame, that the canonical views must hold."""
+    region: Float[Tensor, "8 3"] | None = None
+    """The corners of the user's box round the objects of interest, in the normalised frame."""
 
     @property
     def to_grid(self) -> Float[Tensor, "4 4"]:
         return inverted(self.from_grid)
+
+    def holds(self, points: Float[Tensor, "P 3"]) -> Bool[Tensor, " P"]:
+        """Whether points of the grid's frame lie in the user's region, if there is one."""
+        if self.region is None:
+            return torch.ones_like(points[:, 0], dtype=torch.bool)
+        edges = self.region[[4, 2, 1]] - self.region[0]
+        along = (transformed_points(self.from_grid, points) - self.region[0]) @ edges.T / edges.square().sum(1)
+        return ((along >= 0) & (along <= 1)).all(1)
 
 
 def _on_plane(plane: Plane) -> Float[Tensor, "4 4"]:

@@ -12,7 +12,7 @@ from skimage.measure import marching_cubes
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize, pad
 
-from wholepart.models.tabletop3d.grid import MARGIN
+from wholepart.models.tabletop3d.grid import MARGIN, label_extremes, widened
 from wholepart.models.tabletop3d.grouping import Objects
 from wholepart.models.tabletop3d.pieces import nearest_seed
 from wholepart.models.tabletop3d.volume_network import Field, Volume
@@ -74,22 +74,13 @@ def _area_normals(vertices: Float[Tensor, "N 3"], faces: Int[Tensor, "F 3"]) -> 
     return rows.new_zeros(3, len(vertices)).scatter_add(1, faces.T.flatten().expand(3, -1), rows).T
 
 
-def widened(values: Tensor) -> Tensor:
-    """The greatest value among each voxel's 27 neighbours. The values must not be negative."""
-    for axis in (-3, -2, -1):
-        padded = pad(values, (0, 0) * (-1 - axis) + (1, 1))
-        before, here, after = (padded.narrow(axis, start, values.shape[axis]) for start in range(3))
-        values = before.maximum(here).maximum(after)
-    return values
-
-
 def extract(
     volume: Volume, objects: Objects, decode: Callable[[Tensor], Field], subdivisions: int, noise: Tensor | None = None
 ) -> Surfaces:
     """`decode` gives the surface network's field at points. `noise` (X, Y, Z) is added to the occupancy's logits."""
     label = objects.label.short()
-    highest, lowest = widened(torch.stack([label, (1024 - label) * (label > 0)]))
-    is_contested = widened((highest > 1024 - lowest).short()) > 0
+    lowest, highest = label_extremes(label, 3)
+    is_contested = widened((highest > lowest).short(), 3) > 0
     grown = torch.where(label > 0, label, highest)
     coarse = volume.values[0].clamp(-STEEPEST, STEEPEST)
 
@@ -139,10 +130,10 @@ class _Lattice:
         everything = self.logits.masked_scatter(self.is_asked, logits)
         is_own = self.is_own.masked_scatter(self.is_asked, is_won)
         own = torch.where(is_own, everything, -(everything - LEVEL).abs() + LEVEL - 1e-3)
-        own = pad(own, (1,) * 6, value=-STEEPEST).cpu().numpy()
         if own.max() <= LEVEL:
             return None
-        vertices, faces, _, _ = marching_cubes(own, LEVEL, gradient_direction="ascent")
+        closed = pad(own, (1,) * 6, value=-STEEPEST).cpu().numpy()
+        vertices, faces, _, _ = marching_cubes(closed, LEVEL, gradient_direction="ascent")
         is_solid = pad(everything, (1,) * 6, value=-STEEPEST).cpu().numpy() > LEVEL
         # A vertex lies on an edge of the lattice. It is in contact if both of that edge's ends are solid.
         in_contact = (

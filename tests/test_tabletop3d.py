@@ -1,0 +1,171 @@
+"""tabletop3d with its bundled weights: the contract of a model, any world, edits, and what it refuses."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import DEVICE, read_h5, write_h5
+from scipy.spatial.transform import Rotation
+
+import wholepart
+from wholepart import InputError, Views
+
+THREE = [0, 3, 6]
+
+
+@pytest.fixture(scope="module")
+def household():
+    return wholepart.read("household")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return wholepart.load("tabletop3d-toys", DEVICE).adjust(iterations=0)
+
+
+@pytest.fixture(scope="module")
+def views(household):
+    return household[1].select(THREE)
+
+
+@pytest.fixture(scope="module")
+def scene(model, views):
+    return model.infer(views)
+
+
+def changed(views, **fields):
+    return Views(**{name: value for name, value in (views.fields() | fields).items() if value is not None})
+
+
+def same_labels(first, second):
+    """The share of the objects' pixels that have one label in both."""
+    return (first == second)[(first > 0) | (second > 0)].float().mean()
+
+
+def test_shapes_and_meanings(scene, views):
+    rendering, objects = scene.render(), len(scene.presence)
+    assert rendering.image.shape == rendering.background.shape == (3, 192, 256, 3)
+    assert rendering.amodal.shape == (3, objects, 192, 256)
+    assert (scene.count, scene.latent.shape[0], scene.full, bool(scene.fit.ok)) == (objects, objects, None, True)
+    for values in (rendering.image, rendering.amodal, rendering.appearance, rendering.background, scene.presence):
+        assert 0 <= values.min() <= values.max() <= 1
+    assert (rendering.image.cpu() - views.image).abs().mean() < 0.04
+    assert scene.up.tolist() == pytest.approx([0, 0, 1], abs=0.005)
+    assert scene.support_point[2].item() == pytest.approx(0, abs=0.001)
+    assert scene.box[:, 0, 2].min() > -0.002
+
+
+@pytest.mark.parametrize("with_depth", [False, True])
+def test_another_world_order_and_padding_give_the_same_objects(model, views, with_depth):
+    model = model.adjust(use_depth=with_depth)
+    plain = model.infer(views)
+    turn, scale, shift = (
+        torch.from_numpy(Rotation.random(random_state=1).as_matrix()),
+        1000,
+        torch.tensor([4e8, 5e9, 0]),
+    )
+    pose = views.cameras.pose.double()
+    pose[:, :3] = turn @ pose[:, :3]
+    pose[:, :3, 3] = scale * pose[:, :3, 3] + shift
+    order = [2, 0, 0, 1]
+    fields = {
+        name: field[order] for name, field in changed(views, pose=pose, depth=scale * views.depth).fields().items()
+    }
+    moved = model.infer(Views(**fields | {"valid": [True, True, False, True]}))
+    assert same_labels(moved.render().label[[1, 3, 0]], plain.render().label) > 0.97
+    centres = (moved.position.cpu() - shift) @ turn / scale
+    torch.testing.assert_close(centres.float(), plain.position.cpu(), atol=0.03, rtol=0)
+
+
+def test_a_scene_in_a_batch_is_the_same_and_leaves_no_trace(model, scene, household):
+    state = torch.get_rng_state()
+    with torch.inference_mode():
+        batch = model.infer(household[:2].select(THREE))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert batch.count[1] == scene.count != batch.count[0]
+    torch.testing.assert_close(batch[1].render().image, scene.render().image, atol=0.02 * (DEVICE != "cpu"), rtol=0)
+
+
+def test_one_view_with_depth_needs_no_pose(model, household):
+    posed = household[1].select([0])
+    alone = model.infer(changed(posed, pose=None))
+    assert same_labels(alone.render().label, model.infer(posed).render().label) > 0.97
+    assert alone.up.cpu() @ posed.cameras.pose[0, 2, :3] > 0.999
+
+
+def test_a_sample_from_the_occupancy_differs_on_outlines(model, scene, views):
+    assert 0.6 < same_labels(model.infer(views, seed=0).render().label, scene.render().label) < 1
+
+
+def test_it_is_not_generative(model, views):
+    for call in (model.sample, lambda: model.elbo(views)):
+        with pytest.raises(InputError, match="not a generative model"):
+            call()
+
+
+def test_a_given_support_and_region_are_kept_to(model, scene, views):
+    low, high = scene.box[0].cpu() + torch.tensor([[-0.01], [0.01]])
+    inside = ((scene.position.cpu() > low) & (scene.position.cpu() < high)).all(1)
+    hinted = model.adjust(support=((0, 0, 0.001), (0, 0, -2)), region=(low, high)).infer(views)
+    assert hinted.count == inside.sum() < scene.count
+    assert hinted.support_point[2].item() == pytest.approx(0.001, abs=1e-5)
+    assert model.hints.region is None
+    for hint, message in [
+        ({"support": (0, 0, 1)}, "six finite numbers"),
+        ({"support": [[0, 0, 1], [0, 0, 0]]}, "normal is zero"),
+        ({"region": (high, low)}, "is not below"),
+        ({"region": (low + 50, high + 50)}, "out of every view"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            model.adjust(**hint).infer(views)
+
+
+def bad_captures(views):
+    photos, pose = changed(views, depth=None), views.cameras.pose
+    one_place, outward = pose.clone(), pose @ torch.diag(torch.tensor([1.0, -1, -1, 1]))
+    one_place[:, :3, 3] = pose[0, :3, 3]
+    nearly_still = pose[[0, 0, 0]].clone()
+    nearly_still[:, :3, 3] += 0.01 * torch.eye(3)
+    return {
+        "1 photo without depth": photos.select([0]),
+        "2 photos without depth": photos.select([0, 1]),
+        "no parallax": changed(photos, pose=one_place),
+        "too little parallax": changed(photos, image=photos.image[[0, 0, 0]], pose=nearly_still),
+        "no common view": changed(photos, pose=outward),
+        "multiplied by 0.001": changed(views, depth=1000 * views.depth),
+        "multiplied by 2.5": changed(views, depth=views.depth / 2.54),
+        "no support plane": changed(views.select([0]), depth=0.5 + torch.rand(1, 192, 256)),
+        "needs cameras": Views(photos.image),
+    }
+
+
+@pytest.mark.parametrize("case", range(9))
+def test_a_capture_that_cannot_be_taken_apart_is_refused_with_its_cause(model, views, case):
+    message, capture = list(bad_captures(views).items())[case]
+    with pytest.raises(InputError, match=message):
+        model.infer(capture)
+
+
+@pytest.mark.parametrize("with_depth", [False, True])
+def test_an_empty_table_has_no_objects(model, scene, with_depth):
+    empty = scene
+    for k in range(len(scene.presence)):
+        empty = empty.remove(k)
+    rendering, cameras = empty.render(), scene.cameras
+    found = model.infer(Views(rendering.image, cameras.pose, cameras.intrinsics, depth=rendering.depth * with_depth))
+    assert (found.count, bool(found.fit.ok)) == (0, True)
+    assert not found.render().label.any()
+
+
+def test_scenes_with_different_counts_share_a_prediction_file(command, household, tmp_path):
+    data = write_h5(tmp_path / "data.h5", household.arrays(range(3)))
+    options = "--observe", "0,3,6", "--iterations", 0, "--posterior-samples", 0
+    assert command("infer", "tabletop3d-toys", data, "--out", tmp_path / "out.h5", *options)[0] == 0
+    found = read_h5(tmp_path / "out.h5")
+    assert len(set(found["count"])) > 1
+    assert found["amodal"].shape[2] == found["count"].max()
+    np.testing.assert_array_equal(found["amodal"].any((1, 3, 4)).sum(1), found["count"])
+    np.testing.assert_array_equal(np.isfinite(found["position"][..., 0]).sum(1), found["count"])
+    report = wholepart.score(tmp_path / "out.h5", data, views=[1, 2, 4])
+    assert report["object_iou"] > 0.8
+    assert report["centre_error"] < 0.015
+    assert report["depth_error"] < 0.005
