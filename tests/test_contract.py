@@ -66,7 +66,7 @@ def several_views(model):
 def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
     name, preset, settings = case
     config = MODELS[name].preset(preset).changed({"resolution": 16, **settings})
-    model = MODELS[name].model_class()(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
+    model = MODELS[name].model_class(config)(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
     views, untrained = taken(model, views).to(DEVICE), {parameter: name for name, parameter in model.named_parameters()}
     for stage in model.stages():
         if stage.begin:

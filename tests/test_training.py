@@ -64,7 +64,7 @@ def test_a_run_folder_holds_its_record_log_and_pictures(data, tmp_path):
 
 
 @exact
-@pytest.mark.parametrize("model", ["welis", "welis3d"])
+@pytest.mark.parametrize("model", ["welis", "welis3d", "gmioo"])  # gmioo has channels-last weights.
 @pytest.mark.unchecked_shapes
 def test_the_seed_and_steps_decide_the_weights_even_across_interruptions(model, data, tmp_path, monkeypatch):
     whole = wholepart.train(model, data, tmp_path / "whole", steps=20, seed=3, **TINY)

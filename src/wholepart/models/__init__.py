@@ -1,7 +1,7 @@
 """The models, by name. Importing this package does not import PyTorch; a model's class is imported on demand."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -26,14 +26,18 @@ class Family:
     presets: Mapping[str, Config]
     module: str
     class_name: str
+    variants: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """The module and the name of another class, for some values of the config's `networks`."""
 
     def preset(self, name: str) -> Config:
         if name not in self.presets:
             raise InputError(f"there is no preset {name!r}; choose from {', '.join(self.presets)}")
         return self.presets[name]
 
-    def model_class(self) -> "type[Model]":
-        return getattr(import_module(self.module), self.class_name)
+    def model_class(self, config: Config | None = None) -> "type[Model]":
+        """The class that `config` asks for, or else the default one."""
+        module, name = self.variants.get(getattr(config, "networks", ""), (self.module, self.class_name))
+        return getattr(import_module(module), name)
 
 
 MODELS = {

@@ -18,6 +18,8 @@ def bounded(default: float, low: float, high: float) -> Any:
 class Config:
     adjustable: ClassVar[tuple[str, ...]] = ()
     """The settings that may be changed after training."""
+    requires: ClassVar[Mapping[str, Mapping[str, tuple[Any, ...]]]] = {}
+    """For a setting that does not always act: the other settings that decide, and their values under which it does."""
 
     batch: int = bounded(8, 1, 4096)
     """Scenes in a training step, on each process."""
@@ -43,7 +45,19 @@ class Config:
                 raise InputError(f"the setting {setting.name} must be {wanted}, not {value!r}")
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
-        """A copy with other values for some settings."""
+        """A copy with other values for some settings. One that would have no effect may only be switched off."""
+        result = self.restored(settings)
+        for name, conditions in self.requires.items():
+            is_changed = getattr(result, name) and getattr(result, name) != getattr(self, name)
+            for other, values in conditions.items():
+                if is_changed and getattr(result, other) not in values:
+                    raise InputError(
+                        f"the setting {name} has no effect when {other} is {getattr(result, other)}; leave it out"
+                    )
+        return result
+
+    def restored(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with the settings that a run has stored, whether they had an effect or not."""
         names = [setting.name for setting in fields(self)]
         for name in settings:
             if name not in names:

@@ -54,7 +54,7 @@ class Record:
             version = values["format"]
             if version in range(1, migrations.FORMAT + 1):
                 settings = migrations.migrated_settings(values["model"], values["config"], int(version))
-                values["config"] = family(values["model"]).preset(values["preset"]).changed(settings)
+                values["config"] = family(values["model"]).preset(values["preset"]).restored(settings)
                 return Record(**{field.name: values[field.name] for field in fields(Record)})
         except InputError as error:
             raise InputError(f"{path}: {error}") from error

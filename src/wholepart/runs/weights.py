@@ -41,7 +41,7 @@ def best_device() -> str:
 def build(record: Record) -> Model:
     """The run's model before training."""
     with seeded(record.seed, torch.device("cpu")):
-        return family(record.model).model_class()(record.config, Rig(**record.rig))
+        return family(record.model).model_class(record.config)(record.config, Rig(**record.rig))
 
 
 def restore(model: Model, weights: Mapping[str, Tensor], origin: Path) -> None:

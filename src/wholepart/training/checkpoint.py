@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -34,7 +35,7 @@ class State:
     """Of the checkpoint that those numbers come from, until an optimiser has taken them."""
 
     def take_moments(self, model: Model, optimiser: Optimizer) -> dict[int, dict[str, Tensor]]:
-        """`optimiser`, numbered as this optimiser numbers its parameters."""
+        """`optimiser`, numbered as this optimiser numbers its parameters, and laid out in memory as they are."""
         if self.stored_format is not None:
             name_of = {parameter: name for name, parameter in model.named_parameters()}
             groups = [[name_of[parameter] for parameter in group["params"]] for group in optimiser.param_groups]
@@ -43,6 +44,12 @@ class State:
             names = enumerate(chain(*stored))
             self.optimiser = {number[name]: self.optimiser[i] for i, name in names if i in self.optimiser}
             self.stored_format = None
+        # A file holds contiguous tensors. A fused optimiser walks a parameter and its moments in memory order, so it
+        # would give the weights of a channels-last convolution each other's moments.
+        for i, parameter in enumerate(chain(*(group["params"] for group in optimiser.param_groups))):
+            for name, moment in self.optimiser.get(i, {}).items():
+                if moment.ndim > 1 and moment.shape == parameter.shape:
+                    self.optimiser[i][name] = torch.empty_like(parameter, dtype=moment.dtype).copy_(moment)
         return self.optimiser
 
 
