@@ -13,9 +13,9 @@ from torch.nn.functional import affine_grid, grid_sample
 import wholepart
 from wholepart import InputError, Views
 from wholepart.distributions.mixtures import FittedMixture
-from wholepart.models.air.model import count_kl
-from wholepart.models.gmioo.collage import Collages
-from wholepart.models.gmioo.sharpening import sharpened
+from wholepart.models.air.paper import count_kl
+from wholepart.models.gmioo.fast.copy_paste import cut_out, paste
+from wholepart.models.gmioo.fast.sharpening import sharpened
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.spatial_transformer import AttentionWindow
 from wholepart.rendering.compositing import best_order
@@ -85,7 +85,7 @@ def test_sharpening_is_the_exact_posterior_of_the_shapes():
     torch.testing.assert_close(found.shape[0, :, 0], expected[:3] / expected[3], atol=0.04, rtol=0)
 
 
-def test_a_density_finds_clusters_and_conditions_on_them():
+def test_an_ex_post_prior_finds_clusters_and_conditions_on_them():
     side = (torch.rand(600, 1) < 0.25).float()
     density = FittedMixture(2, 4)
     density.fit(torch.cat([4 * side, -6 * side], 1) + 0.1 * torch.randn(600, 2))
@@ -95,46 +95,49 @@ def test_a_density_finds_clusters_and_conditions_on_them():
 
 
 def test_collages_hold_whole_true_shapes(model, shapes):
-    image, networks = model.images(shapes[:32].to(DEVICE)), model.networks
+    image = model.images(shapes[:32].to(DEVICE))
     with torch.no_grad():
-        found = networks(image, 4, 1, draw=False)[-1]
-    made = Collages.of(image, found, 40, networks.contrast, networks.extent, 1.0)
+        (posterior,) = model.posteriors(image, 1, sample=False)
+    made = paste(
+        cut_out(image, posterior, model.networks.contrast, model.networks.window_side, 1.0), posterior, 40, 1.0
+    )
     cutouts = made.stack.shape[made.present]
     inside = cutouts[(cutouts.sum((1, 2)) - cutouts[:, 1:-1, 1:-1].sum((1, 2))) < 0.5]
     assert set(inside.sum((1, 2)).round().tolist()) == {134, 160}
 
 
-def test_the_bundled_model_halves_the_slides_errors(model, shapes):
+def test_the_bundled_model_of_shapes_has_its_documented_scores(model, shapes):
     report = wholepart.evaluate(model, shapes)
-    assert (report["ami"] > 0.987, report["layer_mse"] < 7e-4, report["count"] > 0.96, report["order"] > 0.97) == (
-        True,
-    ) * 4
+    assert report["ami"] > 0.995
+    assert report["layer_mse"] < 1.5e-4
+    assert report["count"] > 0.98
+    assert report["sampled_count"] > 0.96
+    assert report["order"] > 0.98
     assert wholepart.evaluate(model.adjust(iterations=0), shapes)["layer_mse"] > report["layer_mse"]
 
 
-def test_the_bundled_model_of_digits_beats_the_slides(mnist):
+def test_the_bundled_model_of_digits_has_its_documented_scores(mnist):
     report = wholepart.evaluate(
         wholepart.load("gmioo-rgb3-mnist", DEVICE), wholepart.read("rgb3-mnist").subset(range(200))
     )
-    assert (report["ami"] > 0.845, report["layer_mse"] < 2.66e-3, report["count"] > 0.78) == (True,) * 3
+    assert report["ami"] > 0.92
+    assert report["layer_mse"] < 8.5e-4
+    assert report["count"] > 0.95
 
 
 def test_more_slots_count_more_objects(model):
-    assert (
-        wholepart.evaluate(model.adjust(slots=7, iterations=3), wholepart.read("rgb1-shapes:four").subset(range(100)))[
-            "count"
-        ]
-        > 0.85
-    )
+    four = wholepart.read("rgb1-shapes:four").subset(range(100))
+    assert wholepart.evaluate(model.adjust(slots=7), four)["count"] > 0.93
 
 
 def test_a_wide_image_is_taken_as_it_is(model, shapes):
     one = shapes[0]
     wide = model.adjust(slots=8).infer(Views(one.image.repeat(1, 1, 2, 1)))
-    assert (wide.count, wide.render().image.shape) == (2 * model.infer(one).count, (1, 48, 96, 3))
+    assert wide.count == 2 * model.infer(one).count
+    assert wide.render().image.shape == (1, 48, 96, 3)
 
 
-def test_invented_scenes_have_the_datas_counts_and_shapes(model):
+def test_sampled_scenes_have_the_datas_counts_and_shapes(model):
     scenes = model.sample(200, seed=0)
     assert scenes.count.float().mean().item() == pytest.approx(2.5, abs=0.15)
     rendering = scenes.render()
@@ -142,6 +145,12 @@ def test_invented_scenes_have_the_datas_counts_and_shapes(model):
     assert ((area > 110) & (area < 185)).float().mean() > 0.85
     contrast = (rendering.appearance[:, 0, :, 0, 0] - rendering.background[:, :1, 0, 0]).abs().amax(2)[scenes.present]
     assert (contrast > 0.5).float().mean() > 0.95
+
+
+def test_collages_are_pasted_with_a_single_slot(model, shapes):
+    terms = model.adjust(slots=1).objective(model.images(shapes[:32].to(DEVICE)), step=0, progress=0.0)
+    assert terms.notes["collages"] > 0
+    assert terms.loss.isfinite()
 
 
 def test_several_views_are_refused_by_name(model, clevr):

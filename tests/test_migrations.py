@@ -43,6 +43,12 @@ def test_names_go_through_every_later_format(three_formats):
     assert in_stored_order("m", fast, ["f.w", "f.v", "c.y.w"], 2) == ["f.w", "f.v", "c.y.w"]
 
 
+def test_a_layered_model_that_a_user_added_is_migrated_too():
+    stored = {"counts": 0, "usual.0.logits": 1, "usual_background.logits": 2, "encoder.0.weight": 3}
+    today = {"counts": 0, "ex_post_objects.0.logits": 1, "ex_post_background.logits": 2, "encoder.0.weight": 3}
+    assert migrated_tensors("blobs", {}, stored, today) == today
+
+
 @pytest.mark.parametrize(("record", "stored"), list(zip(RECORDS, TENSORS, strict=True)), ids=name_of)
 def test_each_parameter_gets_its_own_moments_from_a_checkpoint_of_format_1(record, stored, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(record))

@@ -40,14 +40,18 @@ class Family:
         return getattr(import_module(module), name)
 
 
+def _paper(package: str, class_name: str) -> dict[str, tuple[str, str]]:
+    return {"paper": (f"wholepart.models.{package}.paper", class_name)}
+
+
 MODELS = {
     "tabletop3d": Family(TABLETOP3D, "wholepart.models.tabletop3d.model", "Tabletop3D"),
     "welis3d": Family(WELIS3D, "wholepart.models.welis3d.model", "WeLIS3D"),
     "welis": Family(WELIS, "wholepart.models.welis.model", "WeLIS"),
-    "gmioo": Family(GMIOO, "wholepart.models.gmioo.model", "GMIOO"),
+    "gmioo": Family(GMIOO, "wholepart.models.gmioo.fast.model", "FastGMIOO", _paper("gmioo", "GMIOO")),
     "mulmon": Family(MULMON, "wholepart.models.mulmon.model", "MulMON"),
-    "air": Family(AIR, "wholepart.models.air.model", "AIR"),
-    "nem": Family(NEM, "wholepart.models.nem.model", "NEM"),
+    "air": Family(AIR, "wholepart.models.air.fast", "FastAIR", _paper("air", "AIR")),
+    "nem": Family(NEM, "wholepart.models.nem.fast", "FastNEM", _paper("nem", "NEM")),
 }
 
 

@@ -19,6 +19,8 @@ from wholepart.scene import Scene
 from wholepart.tensors import Array
 from wholepart.views import Views
 
+Recipe = Literal["fast", "muon", "paper", "plain"]
+
 
 @dataclass
 class Terms:
@@ -64,7 +66,7 @@ class Stage:
     lr: float
     max_steps: int | None = None
     """The stage ends here at the latest, and leaves the rest of its share to later ones."""
-    recipe: Literal["fast", "muon", "paper", "plain"] = "fast"
+    recipe: Recipe = "fast"
     """The optimiser: AdamW or Muon with a warm-up and decay, MulMON's, or Adam at a constant rate with no clipping."""
     beta: float = 1.0
     constraint: Constraint | None = None

@@ -15,7 +15,8 @@ T = TypeVar("T")
 class Renames:
     """What one format changed in one model. A name stands for itself and for all the names under it."""
 
-    model: str
+    model: str | None
+    """None stands for every model, those that users have added among them."""
     tensors: Mapping[str, str] = field(default_factory=dict)
     """From old names in the state dict to new ones. The longest that matches is used."""
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -27,6 +28,68 @@ class Renames:
     """It applies only to runs with these settings, such as ``{"networks": "fast"}``."""
 
 
+_FAST = {"networks": "fast"}
+_PAPER = {"networks": "paper"}
+
+_SINGLE_IMAGE_MODELS = [
+    Renames(None, {"usual": "ex_post_objects", "usual_background": "ex_post_background"}),
+    Renames(
+        "gmioo",
+        {
+            "networks.find_background": "encoder.init_background",
+            "networks.find_where": "encoder.init_base",
+            "networks.find_what": "encoder.init_what",
+            "networks.hand_over": "encoder.base_to_where",
+            "networks.first_where": "encoder.init_where",
+            "networks.if_absent": "encoder.what_head_if_absent",
+            "networks.if_present": "encoder.what_head_if_present",
+            "networks.outline": "decoder.shape",
+            "networks.appearance": "decoder.object_colour",
+            "networks.background": "decoder.background_colour",
+            "networks": "encoder",
+        },
+        when=_PAPER,
+    ),
+    Renames(
+        "gmioo",
+        {
+            "networks.background.maps": "background.basis",
+            "networks.extent": "networks.window_side",
+            "networks.look": "networks.cnn",
+            "networks.digest": "networks.dense",
+            "networks.memory": "networks.lstm",
+            "networks.outline": "networks.shape_decoder",
+            "networks.texture": "networks.texture_decoder",
+        },
+        when=_FAST,
+    ),
+    Renames(
+        "air",
+        {
+            "networks.look": "where_encoder",
+            "networks.memory": "lstm",
+            "networks.presence": "presence_head",
+            "networks.pose": "where_head",
+            "networks.head": "where_head",
+            "networks.read": "what_encoder",
+            "networks.patch": "what_decoder",
+            "networks.outline": "what_decoder",
+            "networks.blob": "shape_bias",
+            "networks.read_background": "background_encoder",
+            "networks.background_colour": "background_decoder",
+        },
+    ),
+    Renames(
+        "nem",
+        {
+            "component.encoder": "encoder",
+            "component.take": "rnn_input",
+            "component.keep": "rnn_recurrent",
+            "component.decoder": "decoder",
+        },
+    ),
+]
+
 _ANCHORS = {
     "networks.places.anchors": "networks.anchors.points",
     "networks.places.radius": "networks.anchors.object_scale",
@@ -34,6 +97,7 @@ _ANCHORS = {
 
 STEPS: list[list[Renames]] = [
     [
+        *_SINGLE_IMAGE_MODELS,
         Renames(
             "welis",
             _ANCHORS
@@ -99,7 +163,8 @@ def in_stored_order(model: str, settings: Mapping[str, Any], names: Sequence[str
 def _since(stored_format: int, model: str, settings: Mapping[str, Any]) -> Iterator[Renames]:
     for step in STEPS[stored_format - 1 :]:
         for renames in step:
-            if renames.model == model and all(settings.get(name) == value for name, value in renames.when.items()):
+            has_settings = all(settings.get(name) == value for name, value in renames.when.items())
+            if renames.model in (None, model) and has_settings:
                 yield renames
 
 

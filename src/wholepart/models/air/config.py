@@ -9,12 +9,14 @@ from wholepart.models.layered.config import LayeredConfig
 
 @dataclass(frozen=True)
 class AIRConfig(LayeredConfig):
+    """The settings of `AIR` and `FastAIR`."""
+
     adjustable: ClassVar = ("slots", "temperature")
 
     networks: Literal["fast", "paper"] = "fast"
-    """Which networks and optimiser to use: those of the GMIOO author's AIR, or those that learn in minutes."""
+    """Which model and optimiser to use: the AIR of GMIOO's first author, or our variant that learns in minutes."""
     latent: int = bounded(24, 4, 512)
-    """Size of a patch's latent."""
+    """Size of z_what, the latent of a patch."""
     more: float = bounded(1e-4, 1e-12, 0.999)
     """The prior probability of one more object."""
     presence_beta: float = bounded(12.0, 0, 100)
@@ -26,6 +28,13 @@ class AIRConfig(LayeredConfig):
 PRESETS = {
     "fast": AIRConfig(batch=16),
     "paper": AIRConfig(
-        networks="paper", batch=128, lr=5e-4, default_steps=200_000, latent=64, more=0.99, presence_beta=1.0, beta=1.0
+        networks="paper",
+        batch=128,
+        lr=5e-4,
+        default_steps=200_000,
+        latent=64,
+        more=0.99,
+        presence_beta=1.0,
+        beta=1.0,
     ),
 }

@@ -6,13 +6,18 @@ from typing import ClassVar, Literal
 from wholepart.models.config import bounded
 from wholepart.models.layered.config import LayeredConfig
 
+_FAST_AND_FLAT = {"networks": ("fast",), "textured": (False,)}
+
 
 @dataclass(frozen=True)
 class GMIOOConfig(LayeredConfig):
+    """The settings of `GMIOO` and `FastGMIOO`."""
+
     adjustable: ClassVar = ("slots", "iterations", "sharpen", "temperature")
+    requires: ClassVar = {"sharpen": _FAST_AND_FLAT, "collages": _FAST_AND_FLAT}
 
     networks: Literal["fast", "paper"] = "fast"
-    """Which inference networks, decoders and optimiser to use: the published ones, or those that learn in minutes."""
+    """Which model and optimiser to use: the published ones, or our self-trained variant that learns in minutes."""
     textured: bool = False
     """Give objects and the background a colour at each pixel, instead of one flat colour."""
     iterations: int = bounded(3, 0, 64)
@@ -30,7 +35,7 @@ class GMIOOConfig(LayeredConfig):
     beta: float = bounded(0.3, 0, 100)
     """Weight of the Gaussian latents' KL."""
     collages: int = bounded(24, 0, 4096)
-    """Scenes in a training step that are pasted together from lone objects (fast networks, flat colours)."""
+    """Scenes in a step of copy-paste self-training, pasted together from lone objects (fast networks, flat colours)."""
 
 
 PRESETS = {

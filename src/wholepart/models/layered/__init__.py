@@ -1,1 +1,1 @@
-"""What the models of a single image share: their scene is a stack of layers."""
+"""What the models of a single image share: their scene is a stack of layers. This is a base, and no model itself."""

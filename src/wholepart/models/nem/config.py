@@ -9,16 +9,18 @@ from wholepart.models.layered.config import LayeredConfig
 
 @dataclass(frozen=True)
 class NEMConfig(LayeredConfig):
+    """The settings of `NEM` and `FastNEM`."""
+
     adjustable: ClassVar = ("slots", "iterations", "temperature")
 
     networks: Literal["fast", "paper"] = "fast"
-    """Which networks and optimiser to use: RNN-EM's convolutional ones, or those that learn in minutes."""
+    """Which model and optimiser to use: the convolutional RNN-EM, or our variant that learns in minutes."""
     iterations: int = bounded(6, 1, 64)
     """Steps of expectation maximisation."""
     latent: int = bounded(8, 4, 2048)
     """Size of a component's recurrent state."""
     pull: float = bounded(1.5, 0, 100)
-    """Weight of the pull to the background where a component is not responsible."""
+    """Weight of the inter-cluster loss, which pulls a component to the background where it is not responsible."""
     noise: float = bounded(0.0, 0, 1)
     """The share of input values that training replaces by uniform noise."""
     min_area: float = bounded(0.008, 0, 1)
