@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 import wholepart
 from wholepart import Cameras, InputError, SlotsFullWarning, Views
 from wholepart.geometry.frame import Frame
-from wholepart.models.welis3d.sectors import SECTORS, turns
-from wholepart.models.welis3d.shapes import LATENT, LOCAL, SHARED, ShapeDecoder
+from wholepart.geometry.similarity import transformed_points
+from wholepart.parts.anchors import heatmap_of
 
 
 @pytest.fixture
@@ -31,24 +31,88 @@ def matched(found, true):
     return linear_sum_assignment(np.nan_to_num(cost, nan=99))[1]
 
 
-@pytest.mark.parametrize(("name", "rmse", "miou"), [("clevr-mv", 0.042, 0.89), ("clevr-aug", 0.052, 0.82)])
-def test_bundled_weights_find_and_count_objects(name, rmse, miou):
+@pytest.mark.parametrize(
+    ("name", "rmse", "miou", "object_iou"), [("clevr-mv", 0.0375, 0.922, 0.915), ("clevr-aug", 0.0422, 0.868, 0.853)]
+)
+def test_bundled_weights_find_and_count_objects(name, rmse, miou, object_iou):
     model, scenes = wholepart.load(f"welis3d-{name}", DEVICE), wholepart.read(name).subset(range(24))
-    report = wholepart.evaluate(model, scenes, observe=[0, 3, 6])
-    assert (
-        report["rmse"] < rmse,
-        report["miou"] > miou,
-        report["amodal_iou"] > miou - 0.02,
-        report["count"] > 0.9,
-    ) == (True,) * 4
-    assert wholepart.evaluate(model.adjust(iterations=0), scenes, observe=[0, 3, 6])["rmse"] > report["rmse"]
+    report = wholepart.evaluate(model, scenes, observe=[0, 3, 6], elbo=False)
+    assert report["rmse"] < rmse
+    assert report["miou"] > miou
+    assert report["object_iou"] > object_iou
+    assert report["amodal_iou"] > object_iou
+    assert report["count"] == 1
+    unrefined = wholepart.evaluate(model.adjust(iterations=0), scenes, observe=[0, 3, 6], elbo=False)
+    assert unrefined["rmse"] > 1.07 * report["rmse"]
+
+
+@pytest.mark.unchecked_shapes
+def test_it_learns_objects_from_images_alone(clevr, tmp_path, monkeypatch):
+    """Seeds 0 to 3 all meet these bounds. Without learning, the RMSE is 0.11 and the object IoU 0.46."""
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    small = {"resolution": 32, "pixels": 128, "anchors": 128, "flows": 2, "batch": 4}
+    quick = {"steps": 340, "lr": 5e-3, "ramp_steps": 50, "background_steps": 40, "prior_share": 0.01}
+    training, scenes = wholepart.read("clevr-mv:train").subset(range(100)), clevr.subset(range(24))
+    model = wholepart.train("welis3d", training, tmp_path, seed=3, quiet=True, **small, **quick)
+
+    report = wholepart.evaluate(model, scenes, observe=[0, 3, 6], views=[1, 5], elbo=False)
+    assert report["rmse"] < 0.069
+    assert report["object_iou"] > 0.73
+    assert report["count"] > 0.7
+    assert model.sample(100, seed=0).count.float().mean() < 4.9  # 4.5 in the data, and 5.5 without the presence KL
+    opacity = model.infer(scenes[:].select([0, 3, 6])).render().amodal
+    assert (opacity * (1 - opacity)).sum() / opacity.sum() < 0.117  # 0.127 without the opacity loss
+
+    # The heatmap of one view predicts the true centres. Without the heatmap loss, this is between 0.40 and 0.58.
+    anchors, true = model.proposer.anchors, torch.from_numpy(scenes.arrays(range(24))["position"])
+    apart = (model.frame.to_world(anchors.points)[:, None, :2] - true[:, None, :, :2]).norm(dim=-1).nan_to_num(99)
+    target = (-(apart.amin(2) / (model.frame.unit * anchors.object_scale)).square()).exp()
+    logit = 2 * heatmap_of(model.infer(scenes[:].select([0])).global_latent) - 3
+    assert torch.nn.functional.binary_cross_entropy_with_logits(logit, target) < 0.39
+
+
+def test_a_loss_on_a_rendering_or_the_elbo_trains_the_weights(model, clevr):
+    views = clevr[:2].select([0, 3])
+    cameras = clevr[:2].cameras.select([1])
+
+    def without_gradient(loss):
+        model.zero_grad()
+        loss.backward()
+        gradients = {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
+        assert all(gradient.isfinite().all() for gradient in gradients.values())
+        reached = {name.split(".")[0] for name, gradient in gradients.items() if gradient.any()}
+        return {name.split(".")[0] for name, _ in model.named_parameters()} - reached
+
+    scene, frozen = model(views), model.infer(views)
+    rendering = scene.render(cameras)
+    for name, field in vars(frozen.render(cameras)).items():
+        assert not field.requires_grad
+        torch.testing.assert_close(getattr(rendering, name), field, atol=2e-3, rtol=0)
+    others = rendering.depth.mean() + rendering.appearance.mean() + scene.box.nan_to_num().mean()
+    assert without_gradient((rendering.image - clevr[:2].image[:, 1:2]).square().mean() + others) == {"prior"}
+
+    elbo = model.elbo(views)
+    with torch.no_grad():
+        torch.testing.assert_close(elbo, model.elbo(views), rtol=1e-5, atol=0)
+    assert without_gradient(-elbo.sum()) == set()
+
+
+def test_recoding_follows_the_latents_and_their_gradient(scene):
+    latent = scene.latent.clone().requires_grad_()
+    plain = scene.recoded(latent)
+    torch.testing.assert_close(plain.position, scene.position, atol=0.1, rtol=0, equal_nan=True)
+    swapped = scene.recoded(latent[[1, 0, *range(2, 8)]])
+    torch.testing.assert_close(swapped.position[0], plain.position[1])
+    assert torch.autograd.grad(plain.position[2, 0], latent)[0].any(1).tolist() == [k == 2 for k in range(8)]
+    with pytest.raises(InputError, match="expected"):
+        scene.recoded(latent[:3])
 
 
 def test_positions_depths_and_order_are_in_the_users_world(scene, clevr):
     true, cameras = clevr.arrays([0])["position"][0], clevr[0].cameras
     rows = matched(scene.position, true)
-    np.testing.assert_allclose(scene.position[rows, :2].cpu(), true[:, :2], atol=0.2)
-    np.testing.assert_allclose(scene.box[rows, 0, 2].cpu(), 0, atol=0.25)  # they stand on the floor
+    np.testing.assert_allclose(scene.position[rows, :2].cpu(), true[:, :2], atol=0.1)
+    np.testing.assert_allclose(scene.box[rows, 0, 2].cpu(), 0, atol=0.21)  # they stand on the floor
     rendering = scene.render(cameras).to("cpu")
     centre_depth = ((cameras.pose[:, None, :3, 3] - scene.position[:6].cpu()) * cameras.pose[:, None, :3, 2]).sum(-1)
     for view, k in np.ndindex(10, 6):
@@ -58,7 +122,7 @@ def test_positions_depths_and_order_are_in_the_users_world(scene, clevr):
             centre_depth[view] > centre_depth[view, k] + 0.3
         ].all()
     down = cameras.pose[0, 2, :3] @ torch.tensor([0.5 / 70, -31.5 / 70, -1])
-    assert rendering.depth[0, 63, 32].item() == pytest.approx((-cameras.pose[0, 2, 3] / down).item(), rel=0.05)
+    assert rendering.depth[0, 63, 32].item() == pytest.approx((-cameras.pose[0, 2, 3] / down).item(), rel=0.02)
 
 
 def test_a_model_in_another_world_sees_the_same(model, scene, clevr):
@@ -66,14 +130,17 @@ def test_a_model_in_another_world_sees_the_same(model, scene, clevr):
     pose = views.cameras.pose.clone()
     pose[:, :3] = turn @ pose[:, :3]
     pose[:, :3, 3] = 100 * pose[:, :3, 3] + 70
-    moved, position, frame = Views(views.image, pose, views.cameras.intrinsics), scene.position.cpu(), model.frame
+    moved, frame = Views(views.image, pose, views.cameras.intrinsics), model.frame
     with pytest.raises(InputError, match="world that the model was trained in"):
         model.infer(moved)
     origin, axes = 100 * turn @ torch.tensor(frame.origin) + 70, turn @ torch.tensor(frame.axes)
     model.frame = Frame(origin.tolist(), axes.tolist(), 100 * frame.unit, frame.distance)
-    torch.testing.assert_close(
-        model.infer(moved).position.cpu(), 100 * position @ turn.T + 70, atol=20, rtol=0, equal_nan=True
-    )
+    there, here = model.infer(moved), scene.render()
+    torch.testing.assert_close(there.latent, scene.latent, atol=2e-3, rtol=0)
+    torch.testing.assert_close(there.render().image, here.image, atol=2e-3, rtol=0)
+    # A box lies along its world's axes, so only the Gaussians themselves move exactly with the world.
+    means = [transformed_points(one.to_world, one.gaussians.mean.double()).float().cpu() for one in (scene, there)]
+    torch.testing.assert_close(means[1], 100 * means[0] @ turn.T + 70, atol=0.2, rtol=0)
 
 
 def test_a_crop_of_the_cameras_is_a_crop_of_the_image(scene, clevr):
@@ -84,18 +151,6 @@ def test_a_crop_of_the_cameras_is_a_crop_of_the_image(scene, clevr):
     assert (crop.image - whole.image[:, 60:110, 40:140]).abs().mean() < 0.01
 
 
-def test_turning_a_code_by_one_sector_turns_the_shape():
-    decoder, latent = ShapeDecoder(3), torch.randn(1, 1, LATENT)
-    turned = torch.cat(
-        [latent[..., :3] @ turns()[1].T, latent[..., 3:SHARED], latent[..., SHARED:].roll(LOCAL, -1)], -1
-    )
-    a, b = (
-        decoder(z, decoder.traits(z), torch.ones(1, 1), torch.tensor(0.2)).body.affine[0, ..., : 3 * SECTORS]
-        for z in (latent, turned)
-    )
-    torch.testing.assert_close(torch.tensordot(turns()[1], a, 1).roll(a.shape[-1] // SECTORS, -1), b)
-
-
 def test_copying_and_bringing_in_objects(model, scene, clevr):
     other = model.infer(clevr[1].select([0, 3, 6]))
     grown = scene.copy(0, by=[0, 0, 2.5]).insert(other, 1)
@@ -103,7 +158,7 @@ def test_copying_and_bringing_in_objects(model, scene, clevr):
     torch.testing.assert_close(
         grown.position[-2], scene.position[0] + scene.position.new_tensor([0, 0, 2.5]), atol=1e-3, rtol=0
     )
-    torch.testing.assert_close(grown.render().amodal[:, -1], other.render().amodal[:, 1], atol=1e-2, rtol=0)
+    torch.testing.assert_close(grown.render().amodal[:, -1], other.render().amodal[:, 1], atol=1e-3, rtol=0)
 
 
 def test_touching_parts_of_one_colour_are_one_object(model, scene):
@@ -137,7 +192,7 @@ def test_invented_scenes_are_plausible(model):
     position = scenes.position
     apart = (position[:, :, None] - position[:, None]).norm(dim=-1).nan_to_num(9) + 9 * torch.eye(8, device=DEVICE)
     bad = (apart.amin((1, 2)) < 1.2) | (scenes.box[..., 0, 2].abs() > 0.4).any(1)
-    assert bad.float().mean() <= 0.02
+    assert bad.float().mean() <= 0.01
     shares = scenes.count.bincount(minlength=9).cpu() / 400
     assert (shares - torch.tensor([0, 0, 0, 0.25, 0.25, 0.25, 0.25, 0, 0])).abs().sum() / 2 < 0.1
 
@@ -146,7 +201,7 @@ def test_a_scene_with_one_view_does_not_change_its_batch(model, clevr):
     scenes = [clevr[0].select([0]), clevr[1].select([0, 3])]
     together = model.infer(wholepart.Views.stack(scenes))
     for i, views in enumerate(scenes):
-        torch.testing.assert_close(together[i].position, model.infer(views).position, atol=0.01, rtol=0, equal_nan=True)
+        torch.testing.assert_close(together[i].position, model.infer(views).position, atol=1e-3, rtol=0, equal_nan=True)
 
 
 def test_invented_scenes_are_not_copies_of_training_scenes(model):

@@ -145,14 +145,16 @@ class Scene(Bundle, ABC):
         draw = type(self)._draw if layers else type(self)._draw_without_layers
         fields: dict[str, Tensor] = {}
         # A frozen scene gives a frozen rendering, even where a decoder with trainable weights draws it.
-        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.requires_grad or cameras.requires_grad)):
-            for start in range(0, len(paired), chunk):
-                pairs = slice(start, start + chunk)
-                for name, part in vars(draw(scenes[scene_of_pair[pairs]], paired[pairs])).items():
-                    if part is not None:
-                        if name not in fields:
-                            fields[name] = part.new_empty(len(paired), *part.shape[2:])
-                        fields[name][pairs] = part[:, 0]
+        is_frozen = not (torch.is_grad_enabled() and (self.requires_grad or cameras.requires_grad))
+        for start in range(0, len(paired), chunk):
+            pairs = slice(start, start + chunk)
+            # Inference mode is faster. What it makes is copied into ordinary tensors, which autograd can use later.
+            with torch.inference_mode(is_frozen):
+                rendering = draw(scenes if len(paired) == 1 else scenes[scene_of_pair[pairs]], paired[pairs])
+            for name, part in rendering.tensors().items():
+                if name not in fields:
+                    fields[name] = part.new_empty(len(paired), *part.shape[2:])
+                fields[name][pairs] = part[:, 0]
         shape = (cameras.num_views,) if self.batch_size is None else (len(scenes), cameras.num_views)
         return Rendering(**{name: tensor.unflatten(0, shape) for name, tensor in fields.items()})
 

@@ -24,7 +24,7 @@ class GaussianMixture:
 
     def sample(self, temperature: float = 1.0) -> Float[Tensor, "*batch Z"]:
         """`temperature` scales the noise round the chosen component's mean."""
-        choice = torch.distributions.Categorical(logits=self.logits).sample()
+        choice = torch.distributions.Categorical(logits=self.logits, validate_args=False).sample()
         return self.components.sample(temperature).take_along_dim(choice[..., None, None], -2).squeeze(-2)
 
     def kl_from(self, posterior: Gaussian) -> Tensor:

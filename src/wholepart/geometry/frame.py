@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from jaxtyping import Bool, Float, Float64
@@ -64,9 +65,9 @@ class Frame:
         distance = float((eyes - origin).norm(dim=1).median()) / unit or 1.0
         return Frame(origin.tolist(), rotation_of(to_world).tolist(), unit, distance)
 
-    @property
+    @cached_property
     def transform(self) -> Float64[Tensor, "4 4"]:
-        """The similarity from canonical coordinates to the user's world."""
+        """The similarity from canonical coordinates to the user's world. Callers must not change it."""
         axes, origin = (torch.tensor(values, dtype=torch.float64) for values in (self.axes, self.origin))
         return similarity(axes, float(self.unit), origin)
 

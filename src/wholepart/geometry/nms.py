@@ -36,7 +36,7 @@ def non_maximum_suppression(
     """
 
     def suppress(left: Tensor, pick: Tensor) -> Tensor:
-        return left.add(torch.cdist(points[pick], points) < radius, alpha=-SUPPRESSION)
+        return left.add((points[pick, None] - points).norm(dim=-1) < radius, alpha=-SUPPRESSION)
 
     picks, left = (torch.stack(column, 1) for column in zip(*greedy_peaks(score, count, suppress), strict=True))
     return picks, left.take_along_dim(picks[..., None], 2)[..., 0] == score.gather(1, picks)

@@ -133,7 +133,8 @@ class Model(nn.Module, ABC):
         of its best guess.
         """
         with self._using(seed):
-            scene = self._infer(self._admit(views), draw=seed is not None).detach()
+            scene = self._infer(self._admit(views), draw=seed is not None)
+        scene = scene.detach() if scene.requires_grad else scene
         return scene[0] if views.batch_size is None else scene
 
     def sample(self, count: int = 1, *, seed: int | None = None) -> Scene:

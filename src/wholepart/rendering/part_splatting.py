@@ -100,10 +100,12 @@ class PixelBatch:
 
     @staticmethod
     def of(
-        camera: Float[Tensor, "B V 3 4"], xy: Float[Tensor, "*views P 2"], background: Float[Tensor, "B V 3 P"]
+        camera: Float[Tensor, "B V 3 4"],
+        eye: Float[Tensor, "B V 3 1"],
+        xy: Float[Tensor, "*views P 2"],
+        background: Float[Tensor, "B V 3 P"],
     ) -> "PixelBatch":
         """Takes the pixels' image coordinates: the same for all views, or each view's own."""
-        eye = -torch.linalg.solve_ex(camera[..., :3], camera[..., 3:]).result
         return PixelBatch(camera, eye, monomials(xy).expand(*camera.shape[:2], -1, -1), background)
 
 

@@ -53,26 +53,23 @@ class Blobs(Gaussians):
 
     @staticmethod
     def of(parts: PartGaussians, owner: Int[Tensor, "S K"], thickness: float) -> "Blobs":
-        """A batch, from its parts and the object that each belongs to. Absent parts become padding, or are dropped."""
-        is_present = parts.presence > 0
-        kept = is_present.byte().argsort(dim=1, descending=True, stable=True)[:, : int(is_present.sum(1).max())]
-        scene = torch.arange(len(kept), device=kept.device)[:, None]
+        """A batch, from its parts and the object that each belongs to. Absent parts become padding."""
 
         def rows(field: Tensor) -> Tensor:
             """From (S, ..., K, G) to (S, N, ...)."""
-            return field.movedim((-2, -1), (1, 2))[scene, kept].flatten(1, 2)
+            return field.flatten(-2).movedim(-1, 1).contiguous()
 
         def rows_of_body(field: Tensor) -> Tensor:
             return rows(pad(field, (0, CASTERS)))
 
         affine = torch.cat([parts.body.affine, parts.casters.affine], -1)
-        mean_and_axes, part_size = rows(affine).mT, affine.shape[-1]
+        part_size = affine.shape[-1]
         return Blobs(
-            mean=mean_and_axes[:, :, 0],
-            axes=mean_and_axes[:, :, 1:],
+            mean=rows(affine[:, :, 0]),
+            axes=rows(affine[:, :, 1:].transpose(1, 2)),
             log_density=rows(torch.cat([parts.body.log_density, parts.casters.log_density], -1)),
             colour=rows_of_body(parts.colour_logit.sigmoid()),
-            owner=owner.masked_fill(~is_present, NO_OWNER).gather(1, kept).repeat_interleave(part_size, 1),
+            owner=owner.masked_fill(parts.presence == 0, NO_OWNER).repeat_interleave(part_size, 1),
             blend_logit=rows_of_body(parts.blend_logit),
             facing=rows_of_body(parts.facing),
             specular=rows_of_body(parts.specular),
@@ -120,6 +117,7 @@ class Blobs(Gaussians):
         return (radius[..., None] * spread).masked_fill(is_left_out[..., None], -math.inf)
 
     def render(self, background: Background, cameras: Cameras, objects: int, *, layers: bool) -> Rendering:
+        assert cameras.pose is not None
         assert cameras.size is not None
         size, background = cameras.size, _lit(background)
         camera = background.projections(cameras)
@@ -132,7 +130,7 @@ class Blobs(Gaussians):
         xy = pixel_grid(size, camera.device) * extent(size, camera.device)
         bands = []
         for band, behind in zip(xy.split(BAND_PIXELS), bare.flatten(-2).split(BAND_PIXELS, -1), strict=True):
-            pixels = PixelBatch.of(camera, band, behind)
+            pixels = PixelBatch.of(camera, cameras.pose[..., :3, 3:], band, behind)
             rendered = render_parts(
                 parts, pixels, background.lighting, background.lamp_slant, self.thickness, with_depth=True
             )

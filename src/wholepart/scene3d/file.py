@@ -12,6 +12,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
+import torch
 from jaxtyping import AbstractArray, jaxtyped
 from torch import Tensor
 
@@ -33,7 +34,8 @@ def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> No
 
     def describe(value: Any, name: str) -> Any:
         if isinstance(value, Tensor):
-            tensors[name] = value.detach().clone()  # Fields may share memory, which safetensors refuses.
+            # Fields may share memory, which safetensors refuses.
+            tensors[name] = value.detach().clone(memory_format=torch.contiguous_format)
             return {"tensor": name}
         if isinstance(value, Bundle):
             described = {key: describe(field, f"{name}.{key}") for key, field in vars(value).items()}

@@ -1,85 +1,134 @@
-"""The background: a few learned functions of the ray, to which each scene's code gives colours.
+"""The background: a low-rank function of the ray, whose code is fitted to each scene by robust least squares."""
 
-Each is a smooth function of the whole ray, plus a texture on a ground plane whose height is learned. The texture
-holds what is sharp: the floor's pattern, and the line where it meets the walls.
-"""
+from dataclasses import dataclass
 
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from wholepart.images import enlarge, fit_inside, read_maps
+from wholepart.models.welis3d.config import WeLIS3DConfig
 from wholepart.parts.layers import mlp
 from wholepart.rendering.floor_shadows import Lighting
-from wholepart.rendering.low_rank import fit_code, paint
-from wholepart.rendering.pixels import pixel_grid
+from wholepart.rendering.low_rank import cauchy_loss, fit_code, paint, paint_maps
+from wholepart.rendering.pixels import pixel_grid, sample_pixels
 from wholepart.rendering.ray_maps import RAY_FEATURES, RayMaps
 from wholepart.scene3d.ray_background import RayBackground
 
-RANK = 5
-CODE_SIZE = 3 * RANK
-TEXTURE = (12, 40, 128)
+PYRAMID_SIDES = (12, 40, 128)  # The ground's texture is a sum of these, so that coarse patterns are learned quickly.
+FITTED_SIDE = 16  # A code is fitted to a grid of pixels this wide.
+TRAINING_PIXELS = 256
 
 
-def painted(basis: RayMaps, code: Tensor) -> RayMaps:
-    """The basis is coloured before it is looked up, which leaves three channels."""
-    smooth = paint(basis.smooth.flatten(-2), code[:, None]).unflatten(-1, basis.smooth.shape[-2:])
-    texture = paint(basis.texture.flatten(-2), code).unflatten(-1, basis.texture.shape[-2:])
-    return RayMaps(smooth, texture, basis.to_ground)
+@dataclass
+class BackgroundFit:
+    """The backgrounds of a batch of views."""
+
+    basis: RayMaps
+    """The mean colour and the basis functions, as those views see them."""
+    code: Float[Tensor, "B C"]
+
+    def image(self, size: tuple[int, int]) -> Float[Tensor, "B V 3 H W"]:
+        # The basis is coloured before it is looked up, which leaves only three channels to interpolate.
+        smooth = paint_maps(self.basis.smooth, self.code[:, None])
+        return RayMaps(smooth, paint_maps(self.basis.texture, self.code), self.basis.to_ground).image(size)
+
+    def refitted(
+        self, uv: Float[Tensor, "P 2"], colour: Float[Tensor, "B V 3 P"], is_used: Bool[Tensor, "B V P"]
+    ) -> "BackgroundFit":
+        """With the code that fits other colours."""
+        return BackgroundFit(self.basis, _fit_views(self.basis.at(uv), colour, is_used))
 
 
-def fit_images(basis: RayMaps, image: Tensor, valid: Tensor) -> Tensor:
-    """The code (B, CODE_SIZE) of each scene, from a sparse grid of the pixels of its images (B, V, 3, H, W)."""
-    at = pixel_grid(fit_inside((image.shape[-2], image.shape[-1]), 16), image.device)
-    return fit_scene(basis.at(at), read_maps(image, at), valid.repeat_interleave(len(at), 1)[:, None])
+class LowRankBackground(nn.Module):
+    """The mean and basis that all scenes share. It is trained before anything else, and then frozen."""
 
-
-def fit_scene(values: Tensor, colour: Tensor, weight: Tensor | None = None) -> Tensor:
-    """One code for all views of each scene, from `RayMaps.at` and the colours (B, V, 3, P) there."""
-    return fit_code(values.transpose(1, 2).flatten(2), colour.transpose(1, 2).flatten(2), weight)
-
-
-class Background(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, config: WeLIS3DConfig) -> None:
         super().__init__()
-        self.net = mlp(RAY_FEATURES, 64, 48, 3 + RANK, gain=0.3)
-        self.start = nn.Parameter(torch.tensor([0.5] * 3 + [1] + [0] * (RANK - 1)))
-        self.layers = nn.ParameterList(torch.zeros(3 + RANK, side, side) for side in TEXTURE)
-        self.height = nn.Parameter(torch.tensor(0.0))
+        rank = config.background_rank
+        self.code_size = 3 * rank
+        self.net = mlp(RAY_FEATURES, 64, 48, 3 + rank, gain=0.3)
+        # The mean starts grey, and the first function constant, so that a flat colour is explained from the start.
+        self.bias = nn.Parameter(torch.tensor([0.5] * 3 + [1] + [0] * (rank - 1)))
+        self.pyramid = nn.ParameterList(torch.zeros(3 + rank, side, side) for side in PYRAMID_SIDES)
+        self.ground_height = nn.Parameter(torch.tensor(0.0))
 
-    def forward(self, camera: Tensor, size: tuple[int, int]) -> RayMaps:
-        return RayMaps.of(camera, size, lambda rays: self.start + self.net(rays), self.texture(), self.height[None])
+    def forward(
+        self, image: Float[Tensor, "B V 3 H W"], camera: Float[Tensor, "B V 3 4"], valid: Bool[Tensor, "B observed"]
+    ) -> BackgroundFit:
+        """One code for each scene, fitted to its first views, as many as `valid` has. The fit has no gradient."""
+        size = image.shape[-2], image.shape[-1]
+        basis = self.basis(camera, size)
+        uv = pixel_grid(fit_inside(size, FITTED_SIDE), image.device)
+        observed = slice(valid.shape[1])
+        with torch.no_grad():
+            is_used = valid[..., None].expand(-1, -1, len(uv))
+            code = _fit_views(basis.views(observed).at(uv), read_maps(image[:, observed], uv), is_used)
+        return BackgroundFit(basis, code)
 
-    def texture(self) -> Tensor:
-        """The sum of the layers, (1, C, T, T)."""
-        texture, *finer = self.layers
-        for layer in finer:
-            texture = layer + enlarge(texture, layer.shape[1:])
-        return texture[None]
+    def basis(self, camera: Float[Tensor, "B V 3 4"], size: tuple[int, int]) -> RayMaps:
+        def smooth(rays: Tensor) -> Tensor:
+            return self.bias + self.net(rays)
 
-    def of_scenes(self, code: Tensor, lighting: Lighting, slant: Tensor, camera_distance: float) -> RayBackground:
-        """A copy of the weights for each scene, with its code folded into the last layer and the texture."""
+        return RayMaps.of(camera, size, smooth, self._texture(), self.ground_height[None])
+
+    def error(
+        self, image: Float[Tensor, "B V 3 H W"], camera: Float[Tensor, "B V 3 4"], fitted_views: int
+    ) -> Float[Tensor, "B V"]:
+        """The Cauchy loss of every view, with the code fitted to the first few. So the basis learns to predict."""
+        pixels = sample_pixels(image, TRAINING_PIXELS)
+        assert pixels.colour is not None
+        basis = self.basis(camera, (image.shape[-2], image.shape[-1])).at(pixels.uv)
+        code = _fit_views(basis[:, :fitted_views], pixels.colour[:, :fitted_views])
+        return cauchy_loss(paint(basis, code[:, None]) - pixels.colour)
+
+    def texture_norm(self) -> Float[Tensor, ""]:
+        """The L1 norm of the fine levels, which would otherwise learn where objects usually stand."""
+        return torch.stack([level.abs().mean() for level in list(self.pyramid)[1:]]).sum()
+
+    def of_scenes(
+        self,
+        code: Float[Tensor, "B C"],
+        slant: Float[Tensor, "B 2"],
+        lighting: Lighting,
+        camera_distance: float,
+        basis: RayMaps | None = None,
+    ) -> RayBackground:
+        """A copy of the weights for each scene. Its code is folded into the last layer and into the texture.
+
+        Any `basis` that is at hand saves summing the texture again.
+        """
         first, second, last = (layer for layer in self.net if isinstance(layer, nn.Linear))
-        texture = self.texture()
 
-        def copies(tensor: Tensor) -> Tensor:
-            return tensor.clone().expand(len(code), *tensor.shape[1:])
+        def copies(shared: Tensor) -> Tensor:
+            return shared.clone().expand(len(code), *shared.shape)
 
         return RayBackground(
-            support_height=copies(lighting.floor_height),
-            first_weight=copies(first.weight[None]),
-            first_bias=copies(first.bias[None]),
-            second_weight=copies(second.weight[None]),
-            second_bias=copies(second.bias[None]),
+            support_height=copies(lighting.floor_height[0]),
+            first_weight=copies(first.weight),
+            first_bias=copies(first.bias),
+            second_weight=copies(second.weight),
+            second_bias=copies(second.bias),
             colour_weight=paint(last.weight, code),
-            colour_bias=paint((self.start + last.bias)[:, None], code)[..., 0],
-            texture=paint(texture.flatten(-2), code).unflatten(-1, texture.shape[-2:]),
-            texture_height=copies(self.height[None]),
+            colour_bias=paint((self.bias + last.bias)[:, None], code)[..., 0],
+            texture=paint_maps(self._texture() if basis is None else basis.texture, code),
+            texture_height=copies(self.ground_height),
             lamp_slant=slant,
-            lamp_nearness=copies(lighting.lamp_nearness),
-            shadow_darkness=copies(lighting.darkness),
+            lamp_nearness=copies(lighting.lamp_nearness[0]),
+            shadow_darkness=copies(lighting.darkness[0]),
             camera_distance=code.new_full((len(code),), camera_distance),
         )
 
-    def clutter(self) -> Tensor:
-        """A cost on the fine layers, which would otherwise learn where objects usually stand."""
-        return torch.stack([layer.abs().mean() for layer in list(self.layers)[1:]]).sum()
+    def _texture(self) -> Float[Tensor, "1 C T T"]:
+        texture, *finer = self.pyramid
+        for level in finer:
+            texture = level + enlarge(texture, level.shape[1:])
+        return texture[None]
+
+
+def _fit_views(
+    basis: Float[Tensor, "B V C P"], colour: Float[Tensor, "B V 3 P"], is_used: Bool[Tensor, "B V P"] | None = None
+) -> Float[Tensor, "B code"]:
+    """One code for all the views of each scene."""
+    valid = None if is_used is None else is_used.flatten(1)[:, None]
+    return fit_code(basis.transpose(1, 2).flatten(2), colour.transpose(1, 2).flatten(2), valid)

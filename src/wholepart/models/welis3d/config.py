@@ -1,27 +1,78 @@
-"""welis3d's settings. It has one preset, which serves every data set."""
+"""welis3d's settings. It has one preset. The defaults were chosen on synthetic scenes of 64x64 pixels."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
+from wholepart.errors import InputError
 from wholepart.models.config import Config, bounded
 
 
 @dataclass(frozen=True)
 class WeLIS3DConfig(Config):
+    # A run that does not store a setting gets its default here, so a default must not change without a migration.
     adjustable: ClassVar = ("slots", "iterations", "temperature")
 
     slots: int = bounded(8, 1, 64)
     """The most parts in a scene. A compact object is one part."""
-    levels: int = bounded(3, 1, 32)
-    """3D Gaussians in each of a part's 8 sectors. It has 5 more on its axis, and 5 for its shadow."""
-    places: int = bounded(256, 64, 2048)
-    """Anchors in the global latent's map."""
-    flows: int = bounded(16, 0, 256)
-    """Planar flow steps on the global latent."""
     iterations: int = bounded(1, 0, 64)
     """Refinements of the parts from the gradient of the likelihood."""
+    single_view_iterations: int = bounded(2, 0, 64)
+    """Further refinements in inference for a scene that has one view."""
+    temperature: float = bounded(0.6, 0, 2)
+    """Scales the noise of a part that is sampled from the prior."""
+
+    background_rank: int = bounded(5, 1, 64)
+    """Basis functions of the background, to each of which a scene gives a colour."""
+    foreground_low: float = bounded(0.0875, 0, 2)
+    """A pixel whose colour is nearer than this to the background's is background."""
+    foreground_high: float = bounded(0.2125, 0, 2)
+    """A pixel whose colour is farther than this from the background's is foreground."""
+
+    anchors: int = bounded(256, 64, 2048)
+    """3D points at which the global latent describes the scene."""
+    hull_agreement: float = bounded(0.85, 0, 1)
+    """The share of views that must see foreground at a point of a visual hull, from which the anchors are placed."""
+    object_scale_factor: float = bounded(1.35, 0.1, 10)
+    """The object scale, or usual radius of a part, relative to the spread of a visual hull that the slots share."""
+    nms_radius: float = bounded(1.4, 0.1, 10)
+    """The least distance between two proposals, in object scales."""
+    feature_channels: int = bounded(32, 8, 512)
+    """Of the convolutional network; a multiple of 8."""
+    flows: int = bounded(16, 0, 256)
+    """Planar flow steps on the global latent."""
+
+    roi_radius: float = bounded(1.35, 0.1, 10)
+    """Of the cylinder round a proposal in which the encoder reads the images, in object scales."""
+    roi_half_height: float = bounded(0.9, 0.1, 10)
+    """Of that cylinder."""
+    encoder_width: int = bounded(64, 8, 1024)
+    """The state that the encoder and the refiner keep for each sector of a part."""
+    decoder_width: int = bounded(96, 8, 1024)
+    """Hidden units of the decoder."""
+    gaussians_per_sector: int = bounded(3, 1, 32)
+    """In each of a part's 8 sectors. It has 5 more on its axis, and 5 for its shadows."""
+    thickness: float = bounded(0.3, 0.01, 4)
+    """A standard deviation that is added to every Gaussian, in pixels at the canonical origin."""
+    max_slant: float = bounded(0.45, 0, 4)
+    """How far a scene's lamp may lean from the usual one, as the shift of a shadow for each unit of height."""
+    prior_components: int = bounded(16, 1, 256)
+    """Gaussians in each mixture of the Structured Prior."""
+
     sigma: float = bounded(0.08, 0.005, 1)
     """Standard deviation of a colour."""
+    huber_delta: float = bounded(0.15, 0.001, 10)
+    """The colour error past which its cost grows only linearly."""
+    pixels: int = bounded(256, 16, 1 << 16)
+    """Pixels scored in each view of a training step."""
+    inference_pixel_factor: int = bounded(3, 1, 256)
+    """Inference scores this many times as many, for a steadier gradient."""
+    background_sampling: float = bounded(0.04, 1e-4, 100)
+    """About how often a pixel far from the foreground is scored, relative to one on it."""
+    max_observed: int = bounded(4, 1, 64)
+    """The most views observed in a training step. Inference takes any number."""
+    queries: int = bounded(2, 0, 64)
+    """The most novel views scored in a training step."""
+
     alpha: float = bounded(1e-3, 1e-9, 100)
     """Concentration of the stick-breaking prior: the smaller, the more evidence a part needs."""
     beta: float = bounded(0.02, 0, 100)
@@ -29,19 +80,34 @@ class WeLIS3DConfig(Config):
     presence_beta: float = bounded(1.5, 0, 100)
     """Weight of the KL to the stick-breaking prior."""
     code_beta: float = bounded(0.02, 0, 100)
-    """Weight of the codes' KL to N(0, I), which stands in for the Structured Prior in the first stage."""
-    crispness: float = bounded(0.6, 0, 100)
-    """Nats charged for alpha (1 - alpha) at each pixel of each part, so that objects are opaque."""
-    max_observed: int = bounded(4, 1, 64)
-    """The most views observed in a training step. Inference takes any number."""
-    queries: int = bounded(2, 0, 64)
-    """The most unobserved views scored in a training step."""
-    pixels: int = bounded(256, 16, 1 << 16)
-    """Pixels scored in each view."""
+    """Weight of the parts' KL to N(0, I), which stands in for the Structured Prior until that is trained."""
+    initial_weight: float = bounded(0.3, 0, 100)
+    """Weight of the losses on the encoder's estimate, before refinement."""
+    heatmap_weight: float = bounded(5.0, 0, 1000)
+    """Weight of the cross-entropy between the centre heatmap and its pseudo-targets."""
+    centre_weight: float = bounded(5.0, 0, 1000)
+    """Weight of the distance from each proposal to where its part ends up."""
+    opacity_weight: float = bounded(0.6, 0, 100)
+    """Weight of alpha (1 - alpha) at each pixel of each part, which makes objects opaque."""
+    logit_weight: float = bounded(0.01, 0, 100)
+    """Weight of the squared logits of presence, which keeps them from saturating."""
+    texture_weight: float = bounded(0.3, 0, 100)
+    """Weight of the L1 norm of the background's fine texture."""
+    presence_temperature: float = bounded(0.5, 0.01, 1)
+    """Of the relaxed Bernoulli samples of presence, once it has fallen from 1."""
+    ramp_steps: int = bounded(400, 1, 10**9)
+    """Steps over which the regularisers come into force."""
+    background_steps: int = bounded(600, 1, 10**9)
+    """The most steps that the background is trained for."""
     prior_share: float = bounded(0.08, 0.01, 0.9)
     """The Structured Prior's part of the budget."""
-    temperature: float = bounded(0.6, 0, 2)
-    """Scales the noise of a part drawn from the prior, when inventing scenes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.foreground_low >= self.foreground_high:
+            raise InputError("the setting foreground_low must be less than foreground_high")
+        if self.feature_channels % 8:
+            raise InputError(f"the setting feature_channels must be a multiple of 8, not {self.feature_channels}")
 
 
 PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3)}

@@ -1,145 +1,166 @@
-"""The first guess at each part, from its peak in the global latent and a closer look; and at the scene's light."""
+"""The initial posterior of each part, from its proposal and from the images in a region of interest (RoI) round it."""
 
 import math
 from dataclasses import dataclass
 
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
+from torch.nn.functional import normalize, pad, silu
 
-from wholepart.geometry.projection import back_projection, extent, project
-from wholepart.images import read_maps
-from wholepart.models.welis3d.renderer import Renderer
-from wholepart.models.welis3d.sectors import SECTORS, Sectors, turns
-from wholepart.models.welis3d.shapes import LOCAL, POSE, SHARED
-from wholepart.parts.foreground import foreground_mask
+from wholepart.models.welis3d.config import WeLIS3DConfig
+from wholepart.models.welis3d.latents import POSE_SIZE, SECTOR_SIZE, SHARED_SIZE
+from wholepart.models.welis3d.observation import Observation
+from wholepart.models.welis3d.sectors import (
+    SECTORS,
+    from_sector_frames,
+    in_sector_frames,
+    sector_rotations,
+    with_all_sectors,
+)
+from wholepart.parts.colours import standardised_colour
 from wholepart.parts.layers import mlp
 from wholepart.parts.proposals import CONTEXT, Proposals
 
-RADII, HEIGHTS = [0.4, 0.75, 1.05, 1.35], [-0.9, -0.3, 0.3, 0.9]  # of the closer look's points, in usual radii
-ARC = math.pi / (2 * SECTORS)
-POINT, STATE = 6, 64
-LIGHTS, MAX_SLANT = 7, 0.45
+# The RoI's points in one sector, as shares of its radius and its half height, and in radians.
+RADII = (0.4 / 1.35, 0.75 / 1.35, 1.05 / 1.35, 1.0)
+HEIGHTS = (-1.0, -1 / 3, 1 / 3, 1.0)
+ANGLES = (-math.pi / (2 * SECTORS), math.pi / (2 * SECTORS))
+
+POINT_INPUTS = 7
+POINT_FEATURES = 6
+SECTOR_FEATURES = 32
+OCCLUSION_SHARPNESS = 3  # How quickly a view stops counting as its colour departs from the proposal's.
+TINT_GAIN = 1.2  # from a standardised colour to about its logit
+START_LOG_VARIANCE = -6
 
 
 @dataclass
-class Observation:
-    """A batch of views as the networks take them."""
+class Encoding:
+    """The initial posterior of K parts, and what refinement needs to know of how they were seen."""
 
-    image: Tensor
-    """(B, V, 3, H, W), at the model's resolution."""
-    camera: Tensor
-    """(B, V, 3, 4)."""
-    valid: Tensor
-    """(B, V)."""
-    background: Tensor
-    """(B, V, 3, H, W)."""
-    stands_out: Tensor
-    """(B, V, 1, H, W), in [0, 1]."""
-
-    @staticmethod
-    def of(image: Tensor, camera: Tensor, valid: Tensor, background: Tensor) -> "Observation":
-        return Observation(image, camera, valid, background, foreground_mask(image - background))
-
-    def views(self, which: slice) -> "Observation":
-        return Observation(*(part[:, which] for part in vars(self).values()))
-
-    def read(self, maps: Tensor, points: Tensor) -> Tensor:
-        """Values (B, V, C, N) of maps (B, V, C, h, w) where stage points (B, N, 3) project."""
-        return read_maps(maps, project(self.camera, points)[0] / extent(self.image.shape[-2:], points.device))
-
-
-@dataclass
-class Guess:
-    """The first guess at K parts, and what refinement needs to know of how they were seen."""
-
-    centres: Tensor
-    """(B, K, 3): where the closer look was taken."""
-    latent: Tensor
-    log_variance: Tensor
-    logit: Tensor
-    state: Tensor
-    """(B, K, SECTORS, STATE)."""
-    rays: Tensor
-    """(B, K, 3, 3): the mean over views of d d^T, for the direction d from which the part is seen."""
-    contrast: Tensor
-    """(B, K, 1): the squared difference between the part's colour and the background's."""
+    latent: Float[Tensor, "B K Z"]
+    log_variance: Float[Tensor, "B K Z"]
+    logit: Float[Tensor, "B K"]
+    """Of presence."""
+    roi_centre: Float[Tensor, "B K 3"]
+    """In object scales."""
+    state: Float[Tensor, "B K S width"]
+    ray_moments: Float[Tensor, "B K 3 3"]
+    """The mean over views of d d^T, for the unit direction d from the part to the eye."""
+    contrast: Float[Tensor, "B K 1"]
+    """The squared difference between the part's colour and the background's."""
 
 
 class PartEncoder(nn.Module):
-    points: Tensor
+    """Reads every view at a cylinder of 3D points round each proposal, and pools over the views.
 
-    def __init__(self) -> None:
+    At each point it asks how far the image is from the part's own colour. A point that has that colour in all views is
+    inside the part, so the features are a soft visual hull, and do not depend on which colour it is.
+    """
+
+    points: Float[Tensor, "R+1 3"]
+    """The RoI's points in object scales, sector by sector, and then its centre."""
+
+    def __init__(self, config: WeLIS3DConfig) -> None:
         super().__init__()
-        radius, angle, height = torch.cartesian_prod(*map(torch.tensor, (RADII, [-ARC, ARC], HEIGHTS))).T
-        points = torch.stack([radius * angle.cos(), radius * angle.sin(), height], 1) @ turns().mT
-        self.register_buffer("points", nn.functional.pad(points.flatten(0, 1), (0, 0, 0, 1)), persistent=False)
-        self.sectors, self.place, self.point = Sectors(), mlp(CONTEXT, 3, gain=0.1), nn.Linear(7, POINT)
-        self.look = nn.Sequential(nn.Linear(2 * POINT * len(radius), 32), nn.LayerNorm(32), nn.SiLU())
-        self.mix, self.common = nn.Linear(32 * SECTORS + 6, STATE), nn.Linear(CONTEXT + 5, STATE)
-        self.side = nn.Parameter(torch.zeros(SECTORS, STATE))
-        self.local = nn.Sequential(nn.SiLU(), mlp(STATE, STATE, 2 * LOCAL + 3))
-        self.shared = nn.Sequential(nn.SiLU(), mlp(2 * STATE, 128, 2 * SHARED + 1, gain=0.3))
+        width = config.encoder_width
+        radii = [config.roi_radius * share for share in RADII]
+        heights = [config.roi_half_height * share for share in HEIGHTS]
+        radius, angle, height = torch.cartesian_prod(*map(torch.tensor, (radii, ANGLES, heights))).T
+        points = torch.stack([radius * angle.cos(), radius * angle.sin(), height], 1) @ sector_rotations().mT
+        self.register_buffer("points", pad(points.flatten(0, 1), (0, 0, 0, 1)), persistent=False)
 
-    def forward(self, seen: Observation, peaks: Proposals, radius: Tensor) -> Guess:
-        position = peaks.position + self.place(peaks.context)
-        centre, valid, views = position.detach(), seen.valid[:, :, None, None], seen.valid.sum(1)[:, None, None]
-        points = radius * (centre[:, :, None] + self.points)
-        values = seen.read(torch.cat([4 * seen.image - 2, seen.stands_out], 2), points.flatten(1, 2))
-        around, middle = values.unflatten(-1, points.shape[1:3]).transpose(2, 3).split([len(self.points) - 1, 1], -1)
-        middle = middle[:, :, :, :3, 0]
-        # A view in which something else stands in front should not set the part's colour.
-        hidden_by = (middle - peaks.colour.detach()[:, None]).square().sum(3, keepdim=True)
-        own = ((-3 * hidden_by).masked_fill(~valid, -torch.inf).softmax(1) * middle).sum(1)
-        behind = (seen.read(seen.background, radius * centre).mT * valid).sum(1) / views
-        contrast = ((own + 2) / 4 - behind).square().sum(-1, keepdim=True)
-        ray = nn.functional.normalize(back_projection(seen.camera)[0].mT - radius * centre[:, None], dim=-1) * valid
-
-        unlike = around[:, :, :, :3] - own[:, None, :, :, None]
-        distance = (unlike * unlike).sum(3, keepdim=True).sqrt()
-        covered = (middle - own[:, None]).norm(dim=3)[..., None, None].expand_as(distance)
-        rest = [distance, 2 * around[:, :, :, 3:], (ray @ self.points[:-1].T)[:, :, :, None], covered]
-        point = self.point.weight @ torch.cat([unlike, *rest], 3) + self.point.bias[:, None]
-        point = nn.functional.silu(point) * valid[..., None]
-        most = (point - (~valid[..., None]).float()).amax(1)  # SiLU stays above -1
-        pooled = torch.cat([point.sum(1) / views[..., None], most], 2).unflatten(-1, (SECTORS, -1))
-        look = self.sectors.around(self.look(pooled.transpose(2, 3).flatten(3)))
-
-        vectors = [self.sectors.into(vector) for vector in (centre / 4, 2 * ray.sum(1) / views)]
-        common = self.common(torch.cat([peaks.context, own, 4 * contrast, 2 / views.expand_as(contrast)], -1))
-        state = self.mix(torch.cat([look, *vectors], -1)) + common[:, :, None] + self.side
-        local, local_spread, shift = self.local(state).split([LOCAL, LOCAL, 3], -1)
-        shared, spread, logit = self.shared(torch.cat([state.mean(2), state.amax(2)], -1)).split(
-            [SHARED, SHARED, 1], -1
+        self.centre_head = mlp(CONTEXT, 3, gain=0.1)
+        self.point_layer = nn.Linear(POINT_INPUTS, POINT_FEATURES)
+        self.sector_net = nn.Sequential(
+            nn.Linear(2 * POINT_FEATURES * len(radius), SECTOR_FEATURES), nn.LayerNorm(SECTOR_FEATURES), nn.SiLU()
         )
-        start = torch.cat([centre + self.sectors.out_of(shift), torch.zeros_like(logit), 1.2 * own], -1)
-        latent = torch.cat([shared + nn.functional.pad(start, (0, SHARED - POSE)), local.flatten(2)], -1)
-        log_variance = (torch.cat([spread, local_spread.flatten(2)], -1) - 6).clamp(-12, 2)
-        spans = ray.permute(0, 2, 3, 1) @ ray.transpose(1, 2) / views[..., None]
-        return Guess(position, latent, log_variance, 1.0 * peaks.objectness + 3 * logit[..., 0], state, spans, contrast)
+        self.sector_input = nn.Linear(SECTOR_FEATURES * SECTORS + 6, width)
+        self.shared_input = nn.Linear(CONTEXT + 5, width)
+        self.sector_bias = nn.Parameter(torch.zeros(SECTORS, width))  # The light does not turn with the object.
+        self.sector_head = nn.Sequential(nn.SiLU(), mlp(width, width, 2 * SECTOR_SIZE + 3))
+        self.shared_head = nn.Sequential(nn.SiLU(), mlp(2 * width, 128, 2 * SHARED_SIZE + 1, gain=0.3))
+
+    def forward(self, observation: Observation, proposals: Proposals, object_scale: Float[Tensor, ""]) -> Encoding:
+        valid = observation.valid[:, :, None, None]  # (B, V, 1, 1)
+        views = observation.valid.sum(1)[:, None, None]  # (B, 1, 1)
+        # No gradient passes through where the images are read. The centre loss trains the RoI's place instead.
+        roi_centre = proposals.position + self.centre_head(proposals.context)
+        centre = roi_centre.detach()
+
+        at_points, at_centre = self._read_roi(observation, centre, object_scale)
+        colour = _unoccluded_colour(at_centre, proposals.colour.detach(), valid)  # (B, K, 3)
+        behind = (observation.read(observation.background, object_scale * centre).mT * valid).sum(1) / views
+        contrast = ((colour + 2) / 4 - behind).square().sum(-1, keepdim=True)
+        to_eye = normalize(observation.eye.mT - object_scale * centre[:, None], dim=-1) * valid  # (B, V, K, 3)
+
+        sector_inputs = [
+            with_all_sectors(self._sector_features(at_points, at_centre, colour, to_eye, observation.valid)),
+            in_sector_frames(centre / 4),
+            in_sector_frames(2 * to_eye.sum(1) / views),
+        ]
+        shared_inputs = [proposals.context, colour, 4 * contrast, 2 / views.expand_as(contrast)]
+        shared_state = self.shared_input(torch.cat(shared_inputs, -1))[:, :, None]
+        state = self.sector_input(torch.cat(sector_inputs, -1)) + shared_state + self.sector_bias  # (B, K, S, width)
+
+        latent, log_variance, logit = self._posterior(state, centre, colour)
+        ray_moments = to_eye.permute(0, 2, 3, 1) @ to_eye.transpose(1, 2) / views[..., None]
+        return Encoding(latent, log_variance, proposals.objectness + logit, roi_centre, state, ray_moments, contrast)
+
+    def _read_roi(
+        self, observation: Observation, centre: Float[Tensor, "B K 3"], object_scale: Float[Tensor, ""]
+    ) -> tuple[Float[Tensor, "B V K 4 R"], Float[Tensor, "B V K 3"]]:
+        """The standardised colour and the foreground at the RoI's points, and the colour at its centre."""
+        points = object_scale * (centre[:, :, None] + self.points)  # (B, K, R + 1, 3)
+        maps = torch.cat([standardised_colour(observation.image), observation.foreground], 2)
+        values = observation.read(maps, points.flatten(1, 2)).unflatten(-1, points.shape[1:3]).transpose(2, 3)
+        return values[..., :-1], values[:, :, :, :3, -1]
+
+    def _sector_features(
+        self,
+        at_points: Float[Tensor, "B V K 4 R"],
+        at_centre: Float[Tensor, "B V K 3"],
+        colour: Float[Tensor, "B K 3"],
+        to_eye: Float[Tensor, "B V K 3"],
+        valid: Bool[Tensor, "B V"],
+    ) -> Float[Tensor, "B K S C"]:
+        """Describes each point in each view, pools over the views, and gathers the points of each sector."""
+        difference = at_points[:, :, :, :3] - colour[:, None, :, :, None]  # (B, V, K, 3, R)
+        distance = (difference * difference).sum(3, keepdim=True).sqrt()
+        foreground = 2 * at_points[:, :, :, 3:]
+        nearness_to_eye = (to_eye @ self.points[:-1].T)[:, :, :, None]
+        occlusion = (at_centre - colour[:, None]).norm(dim=3)[..., None, None].expand_as(distance)
+        inputs = torch.cat([difference, distance, foreground, nearness_to_eye, occlusion], 3)
+        # The layer is applied by hand, as its channels are not the last axis.
+        weight = self.point_layer.weight.expand(*inputs.shape[:3], -1, -1)
+        features = silu(weight @ inputs + self.point_layer.bias[:, None])  # (B, V, K, C, R)
+
+        is_valid = valid[:, :, None, None, None]
+        features = features * is_valid
+        mean = features.sum(1) / is_valid.sum(1)
+        greatest = (features - (~is_valid).float()).amax(1)  # SiLU stays above -1, so padding never wins.
+        pooled = torch.cat([mean, greatest], 2).unflatten(-1, (SECTORS, -1))  # (B, K, 2 C, S, R / S)
+        return self.sector_net(pooled.transpose(2, 3).flatten(3))
+
+    def _posterior(
+        self, state: Float[Tensor, "B K S width"], centre: Float[Tensor, "B K 3"], colour: Float[Tensor, "B K 3"]
+    ) -> tuple[Float[Tensor, "B K Z"], Float[Tensor, "B K Z"], Float[Tensor, "B K"]]:
+        """The latent's mean and log-variance, and a correction to the proposal's objectness."""
+        sector_mean, sector_log_variance, shift = self.sector_head(state).split([SECTOR_SIZE, SECTOR_SIZE, 3], -1)
+        pooled = torch.cat([state.mean(2), state.amax(2)], -1)
+        shared_mean, shared_log_variance, logit = self.shared_head(pooled).split([SHARED_SIZE, SHARED_SIZE, 1], -1)
+        # The pose is predicted as a change from a part of the usual size, at the RoI's centre and in its colour.
+        pose = torch.cat([centre + from_sector_frames(shift), torch.zeros_like(logit), TINT_GAIN * colour], -1)
+        mean = torch.cat([shared_mean + pad(pose, (0, SHARED_SIZE - POSE_SIZE)), sector_mean.flatten(2)], -1)
+        log_variance = torch.cat([shared_log_variance, sector_log_variance.flatten(2)], -1) + START_LOG_VARIANCE
+        return mean, log_variance.clamp(-12, 2), 3 * logit[..., 0]
 
 
-class LightFinder(nn.Module):
-    """Tries a grid of lights, and prefers those under which the parts' shadows would fall on darkened background."""
-
-    candidates: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.usual, self.trust = nn.Parameter(torch.zeros(2)), nn.Parameter(torch.tensor(0.8))
-        self.sharpness = nn.Parameter(torch.tensor(1.0))
-        axis = torch.linspace(-MAX_SLANT, MAX_SLANT, LIGHTS)
-        self.register_buffer("candidates", torch.cartesian_prod(axis, axis), persistent=False)
-
-    def forward(self, seen: Observation, centre: Tensor, presence: Tensor, renderer: Renderer) -> Tensor:
-        """The light (B, 2), from the parts' centres (B, K, 3) on the stage."""
-        with torch.no_grad():
-            ratio = seen.image / seen.background.clamp(min=0.05)
-            level = ratio.mean(2, keepdim=True)
-            dark = (1 - level).clamp(0, 0.4) * (1 - 50 * (ratio - level).square().sum(2, keepdim=True)).clamp(min=0)
-            dark = nn.functional.avg_pool2d(dark.flatten(0, 1), 2, ceil_mode=True).unflatten(0, dark.shape[:2])
-            slant, height = renderer.lighting.slant_at(centre.mT[..., None], self.candidates.T[None, :, None])
-            spot = centre.mT[:, :2, :, None] + slant * height
-            spot = torch.cat([spot, renderer.floor.expand_as(spot[:, :1])], 1).flatten(2).mT
-            found = (seen.read(dark, spot)[:, :, 0] * seen.valid[..., None]).sum(1) / seen.valid.sum(1, keepdim=True)
-            score = (presence[:, None] @ found.unflatten(1, (centre.shape[1], -1)))[:, 0]
-        return self.usual + self.trust * (15 * self.sharpness * score).softmax(1) @ self.candidates
+def _unoccluded_colour(
+    at_centre: Float[Tensor, "B V K 3"], expected: Float[Tensor, "B K 3"], valid: Bool[Tensor, "B V 1 1"]
+) -> Float[Tensor, "B K 3"]:
+    """The mean over the views that show about the `expected` colour. In the others, something stands in front."""
+    departure = (at_centre - expected[:, None]).square().sum(3, keepdim=True)
+    weight = (-OCCLUSION_SHARPNESS * departure).masked_fill(~valid, -torch.inf).softmax(1)
+    return (weight * at_centre).sum(1)

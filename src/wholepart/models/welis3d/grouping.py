@@ -1,60 +1,84 @@
 """Joins parts into whole objects: two parts are one object if they touch and look alike."""
 
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from wholepart.rendering.part_splatting import PartGaussians, surface_radius
+from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians, surface_radius
 
-GAPS, DIFFERENCES = (-0.25, 2.0), (0.1, 0.4)  # where the two limits are looked for; gaps are in usual radii
-
-
-def looks(parts: PartGaussians) -> Tensor:
-    """Each part's mean colour (B, K, 3), with its brightness, which shading changes, counting for less."""
-    colour = (parts.colour_logit.sigmoid() * parts.body.log_density[:, None].softmax(-1)).sum(-1).mT
-    return colour / colour.norm(dim=-1, keepdim=True).pow(0.75)
-
-
-def gaps(parts: PartGaussians) -> Tensor:
-    """The widths (B, K, K) of the gaps between parts, along the lines between their centres; negative for overlaps."""
-    solid, centre = parts.body.affine, parts.body.centre.mT
-    towards = nn.functional.normalize(centre[:, None] - centre[:, :, None], dim=-1)
-    along = torch.einsum("bkjc,bcakg->bkjag", towards, solid)
-    gain = parts.body.log_density[:, :, None]
-    reach = along[:, :, :, 0] + surface_radius(gain).clamp(min=1) * along[:, :, :, 1:].square().sum(3).sqrt()
-    reach = reach.masked_fill(gain < gain.amax(-1, keepdim=True) - 2, -torch.inf).amax(-1)
-    return -(reach + reach.mT)
+# The two limits are looked for in these ranges. Gaps are in object scales.
+GAP_RANGE = (-0.25, 2.0)
+DIFFERENCE_RANGE = (0.1, 0.4)
+CANDIDATES = 16  # for each limit
+CHANCE_FACTOR = 3
+BRIGHTNESS_DISCOUNT = 0.75  # Shading changes a colour's brightness, so it counts for less; at 1, not at all.
 
 
 class Grouping(nn.Module):
-    limits: Tensor
-    """The widest gap, in stage units, and the greatest difference in `looks`, between joined parts."""
+    """Connected components of the parts. It has no gradients, and learns its two limits without labels."""
+
+    limits: Float[Tensor, " 2"]
+    """The widest gap between joined parts, in canonical units, and the greatest difference of their colours."""
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("limits", torch.tensor([0.0, 0.15]))
 
-    def forward(self, parts: PartGaussians) -> Tensor:
-        """For each part, the number of the first part of its object: (B, K)."""
-        present, look = parts.presence > 0.5, looks(parts)
-        alike = (look[:, None] - look[:, :, None]).norm(dim=-1) < self.limits[1]
-        joined = (gaps(parts) < self.limits[0]) & alike & present[:, None] & present[:, :, None]
-        joined = (joined | torch.eye(present.shape[1], device=present.device, dtype=torch.bool)).float()
-        for _ in range((present.shape[1] - 1).bit_length()):
-            joined = (joined @ joined).clamp(max=1)
-        return joined.argmax(-1)
+    @torch.no_grad()
+    def forward(self, parts: PartGaussians) -> Int[Tensor, "B K"]:
+        """For each part, the number of the first part of its object."""
+        widest_gap, greatest_difference = self.limits
+        present = parts.presence > 0.5
+        colour = mean_colour(parts)
+        is_joined = (gaps(parts.body) < widest_gap) & (_differences(colour, colour) < greatest_difference)
+        is_joined = is_joined & present[:, None] & present[:, :, None]
+        count = present.shape[1]
+        # Each squaring of the adjacency matrix doubles the length of the chains that it knows.
+        reaches = (is_joined | torch.eye(count, device=present.device, dtype=torch.bool)).float()
+        for _ in range((count - 1).bit_length()):
+            reaches = (reaches @ reaches).clamp(max=1)
+        return reaches.argmax(-1)
 
-    def measure(self, parts: PartGaussians, radius: Tensor) -> None:
-        """Learns the limits from a large batch. Parts of different scenes show how often separate objects look alike by
-        chance, and the limits go where near, alike pairs most outnumber three times that."""
-        present, look = parts.presence > 0.5, looks(parts)
-        pair, strangers = (
-            (present[:, None] & present[:, :, None]).triu(1),
-            present[:, None] & present.roll(1, 0)[:, :, None],
-        )
-        widths, differences = (torch.linspace(*ends, 16, device=look.device) for ends in (GAPS, DIFFERENCES))
-        near = (gaps(parts)[pair] < radius * widths[:, None]).float()
-        alike = (look[:, None] - look[:, :, None]).norm(dim=-1)[pair][:, None] < differences
-        by_chance = (look[:, None] - look.roll(1, 0)[:, :, None]).norm(dim=-1)[strangers][:, None] < differences
-        surplus = near @ (alike.float() - 3 * by_chance.sum(0) / max(1, len(by_chance)))
-        width, difference = divmod(int(surplus.argmax()), len(differences))
-        self.limits.copy_(torch.stack([radius * widths[width], differences[difference]]))
+    def init_from_data(self, parts: PartGaussians, object_scale: Float[Tensor, ""]) -> None:
+        """Learns the limits from a large batch.
+
+        Parts of different scenes are never one object, so they show how often colours agree by chance. The limits
+        maximise the number of near pairs that agree, less `CHANCE_FACTOR` times the number that chance would give.
+        """
+        present = parts.presence > 0.5
+        colour = mean_colour(parts)
+        is_pair = (present[:, None] & present[:, :, None]).triu(1)
+        is_pair_with_next_scene = present[:, None] & present.roll(1, 0)[:, :, None]
+        widths = torch.linspace(*GAP_RANGE, CANDIDATES, device=colour.device)
+        differences = torch.linspace(*DIFFERENCE_RANGE, CANDIDATES, device=colour.device)
+
+        is_near = gaps(parts.body)[is_pair] < object_scale * widths[:, None]  # (widths, pairs)
+        agrees = _differences(colour, colour)[is_pair][:, None] < differences  # (pairs, differences)
+        strangers_agree = _differences(colour, colour.roll(1, 0))[is_pair_with_next_scene][:, None] < differences
+        chance = strangers_agree.sum(0) / max(1, len(strangers_agree))
+        surplus = is_near.float() @ (agrees.float() - CHANCE_FACTOR * chance)
+        width, difference = divmod(int(surplus.argmax()), CANDIDATES)
+        self.limits.copy_(torch.stack([object_scale * widths[width], differences[difference]]))
+
+
+def mean_colour(parts: PartGaussians) -> Float[Tensor, "B K 3"]:
+    """Of each part, with its brightness discounted."""
+    colour = (parts.colour_logit.sigmoid() * parts.body.log_density[:, None].softmax(-1)).sum(-1).mT
+    return colour / colour.norm(dim=-1, keepdim=True).pow(BRIGHTNESS_DISCOUNT)
+
+
+def gaps(body: Ellipsoids) -> Float[Tensor, "B K K"]:
+    """The widths of the gaps between parts, along the lines between their centres; negative for overlaps."""
+    centre = body.centre.mT
+    towards = nn.functional.normalize(centre[:, None] - centre[:, :, None], dim=-1)  # from the row to the column
+    along = torch.einsum("bkjc,bcakg->bkjag", towards, body.affine)  # (B, K, K, mean and axes, G)
+    log_density = body.log_density[:, :, None]
+    spread = along[:, :, :, 1:].square().sum(3).sqrt()
+    reach = along[:, :, :, 0] + surface_radius(log_density).clamp(min=1) * spread
+    is_faint = log_density < log_density.amax(-1, keepdim=True) - 2
+    farthest = reach.masked_fill(is_faint, -torch.inf).amax(-1)
+    return -(farthest + farthest.mT)
+
+
+def _differences(columns: Float[Tensor, "B K 3"], rows: Float[Tensor, "B K 3"]) -> Float[Tensor, "B K K"]:
+    return (columns[:, None] - rows[:, :, None]).norm(dim=-1)

@@ -1,285 +1,207 @@
-"""welis3d's inference and generation."""
+"""welis3d: its components, and the scenes that it makes with them."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import ClassVar
 
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.distributions.flow import PlanarFlow, through_flow
-from wholepart.distributions.gaussian import Gaussian, product_of_experts
 from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.geometry.frame import Frame
-from wholepart.geometry.projection import extent
-from wholepart.images import fit_inside, read_maps, resize
 from wholepart.models.base import Model, Stage
 from wholepart.models.rig import Rig
-from wholepart.models.welis3d.background import CODE_SIZE, Background, fit_images, fit_scene, painted
+from wholepart.models.welis3d.background import LowRankBackground
 from wholepart.models.welis3d.config import WeLIS3DConfig
-from wholepart.models.welis3d.encoder import LightFinder, Observation, PartEncoder
+from wholepart.models.welis3d.decoder import PartDecoder
+from wholepart.models.welis3d.encoder import PartEncoder
+from wholepart.models.welis3d.foreground import BackgroundSubtraction
 from wholepart.models.welis3d.grouping import Grouping
-from wholepart.models.welis3d.objectives import stages
-from wholepart.models.welis3d.prior import ScenePrior
+from wholepart.models.welis3d.inference import NO_CAMERAS, Pipeline
+from wholepart.models.welis3d.lamp import LampEstimator
+from wholepart.models.welis3d.latents import SLANT_SIZE
+from wholepart.models.welis3d.likelihood import Targets, gaussian_nll
+from wholepart.models.welis3d.prior import StructuredPrior
+from wholepart.models.welis3d.proposer import HeatmapProposer
 from wholepart.models.welis3d.recoding import Recoder
-from wholepart.models.welis3d.refiner import Estimate, Refiner
+from wholepart.models.welis3d.refiner import Refiner
 from wholepart.models.welis3d.renderer import Renderer
-from wholepart.models.welis3d.shapes import POSITION, TRAITS, ShapeDecoder
-from wholepart.parts.anchor_encoder import AnchorEncoder
-from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors
-from wholepart.parts.layers import mean_over_views
-from wholepart.parts.proposals import ProposalReader
-from wholepart.parts.refinement import loss_gradient
-from wholepart.rendering.mixture import log_normaliser
-from wholepart.rendering.part_splatting import PartGaussians, PixelBatch, RenderedParts
-from wholepart.rendering.pixels import Pixels, all_pixels, foreground_probabilities, pixel_grid, sample_pixels
+from wholepart.models.welis3d.training import Training
+from wholepart.parts.anchors import heatmap_of
+from wholepart.rendering.part_splatting import PartGaussians
 from wholepart.scene3d.blobs import Blobs
+from wholepart.scene3d.gaussians import Background
 from wholepart.scene3d.scene import Scene3D
 from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
-OUTLIER = 0.15
-REFIT = 20  # pixels along an image's side, on which the background is fitted again
-STEADY = 3  # inference scores this many times the pixels of training, for a steadier gradient
-LONE = 2  # further iterations of inference from a single view
-THICKNESS = 0.3  # of every Gaussian, in pixels at the stage's centre
-NO_CAMERAS = (
-    "welis3d needs cameras: a 'pose' and 'intrinsics' for each view. "
-    "With viewpoint vectors alone, or poses without intrinsics, use the model welis"
-)
-
-
-@dataclass
-class Posterior:
-    whole: Tensor
-    """(B, G): the global latent."""
-    whole_kl: Tensor
-    experts: Gaussian
-    """(B, V, G): what each view alone says of it."""
-    centres: Tensor
-    """(B, K, 3): where the closer look was taken."""
-    first: Estimate
-    """Before refinement."""
-    last: Estimate
-    log_variance: Tensor
-    """(B, K, Z): of the parts' latents."""
-    first_cost: Tensor | None
-    """(B,): the cost of `first` in the observed views, if it was refined."""
-
 
 class WeLIS3D(Model):
+    """An unsupervised generative model of 3D objects, learned from posed images of many scenes in one world.
+
+    To swap a component, name another class for it in a subclass. Each is built from the config alone::
+
+        class DepthWeLIS3D(WeLIS3D):
+            name = "depth-welis3d"
+            foreground_type = ForegroundFromDepth
+    """
+
     name = "welis3d"
     gives_3d = True
     config: WeLIS3DConfig
-    resting: Tensor
-    """The range of heights in which most inferred parts have their lowest point."""
+
+    background_type: ClassVar = LowRankBackground
+    foreground_type: ClassVar = BackgroundSubtraction
+    proposer_type: ClassVar = HeatmapProposer
+    encoder_type: ClassVar = PartEncoder
+    refiner_type: ClassVar = Refiner
+    decoder_type: ClassVar = PartDecoder
 
     def __init__(self, config: WeLIS3DConfig, rig: Rig) -> None:
         super().__init__(config, rig)
         if rig.frame is None:
             raise InputError(NO_CAMERAS)
-        self.frame, self.trained_iterations = Frame(**rig.frame), config.iterations
-        self.background, self.anchors = Background(), Anchors(config.places)
-        self.experts, self.peaks = AnchorEncoder(32, (64, 32), (0.6, 0.85, 1.1, 1.4)), ProposalReader()
-        self.flow = PlanarFlow(config.places * ANCHOR_CHANNELS, config.flows) if config.flows else None
-        self.encoder, self.light_finder = PartEncoder(), LightFinder()
-        self.refiner = Refiner(config.levels) if config.iterations else None
-        self.shapes, self.renderer = (
-            ShapeDecoder(config.levels),
-            Renderer(2 * THICKNESS / config.resolution),
+        self.frame = Frame(**rig.frame)
+        self.background = self.background_type(config)
+        self.foreground = self.foreground_type(config)
+        self.proposer = self.proposer_type(config)
+        self.encoder = self.encoder_type(config)
+        self.lamp = LampEstimator(config)
+        self.refiner = self.refiner_type(config) if config.iterations else None
+        self.decoder = self.decoder_type(config)
+        self.renderer = Renderer(config)
+        self.grouping = Grouping()
+        self.prior = StructuredPrior(config, self.background.code_size + SLANT_SIZE)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The steps of inference, for those who want what lies between the views and the scene."""
+        return Pipeline(
+            config=self.config,
+            frame=self.frame,
+            background=self.background,
+            foreground=self.foreground,
+            proposer=self.proposer,
+            encoder=self.encoder,
+            lamp=self.lamp,
+            refiner=self.refiner,
+            decoder=self.decoder,
+            renderer=self.renderer,
         )
-        self.grouping, self.prior = Grouping(), ScenePrior(config.slots, CODE_SIZE + 2, config.places)
-        self.register_buffer("resting", torch.tensor([-2.0, 2.0]))
 
     def stages(self) -> list[Stage]:
-        return stages(self)
-
-    def images(self, views: Views) -> tuple[Tensor, Tensor]:
-        """A batch's images (B, V, 3, H, W) at the model's resolution, and its cameras' projections."""
-        if views.cameras.pose is None or views.cameras.intrinsics is None:
-            raise InputError(NO_CAMERAS)
-        camera = self.frame.projections(views.cameras)
-        return resize(views.image.movedim(-1, 2), fit_inside(views.size, self.config.resolution)).contiguous(), camera
-
-    @torch.no_grad()
-    def observe(self, views: Views, observed: int | None = None) -> tuple[Observation, Tensor]:
-        """A batch of views with their backgrounds, and the code of those, which only the first `observed` decide."""
-        image, camera = self.images(views)
-        size = image.shape[-2], image.shape[-1]
-        around = self.background(camera, size)
-        code = fit_images(around.views(slice(observed)), image[:, :observed], views.valid[:, :observed])
-        return Observation.of(image, camera, views.valid, painted(around, code).image(size)), code
-
-    def pixels(self, seen: Observation, *, random: bool | None) -> tuple[PixelBatch, Pixels]:
-        """Pixels to score: a random sample, a sample that is always the same, or with None all of them."""
-        both = torch.cat([seen.image, seen.background], 2)
-        if random is None:
-            pixels = all_pixels(both)
-        else:
-            chances = foreground_probabilities(seen.stands_out[:, :, 0] > 0.3, 1, 0.04)
-            pixels = sample_pixels(both, self.config.pixels * (1 if random else STEADY), chances, random=random)
-        assert pixels.colour is not None
-        pixels.colour, background = pixels.colour.chunk(2, 2)
-        return PixelBatch.of(seen.camera, pixels.uv * extent(seen.image.shape[-2:], self.device), background), pixels
-
-    def cost(self, drawing: RenderedParts, pixels: Pixels, *, robust: bool = True) -> Tensor:
-        """The negative log-likelihood (B, V) of each view, less that of a perfect one.
-
-        If `robust`, errors past `OUTLIER` grow only linearly: a squared error would pay parts to hedge by blurring.
-        """
-        assert pixels.colour is not None
-        error = drawing.image - pixels.colour
-        error = (error * error).sum(2)
-        if robust:
-            error = 2 * OUTLIER * ((error + OUTLIER**2).sqrt() - OUTLIER)
-        return (pixels.area * error).sum(-1) / (2 * self.config.sigma**2)
-
-    def parts(self, latent: Tensor, presence: Tensor, detail: Tensor | float = 0.0) -> PartGaussians:
-        return self.shapes(latent, self.shapes.traits(latent) + detail, presence, self.anchors.object_scale)
-
-    def posterior(
-        self, seen: Observation, *, draw: bool, random_pixels: bool = False, longer: Tensor | None = None
-    ) -> Posterior:
-        """Without `draw`, the global latent takes its mean. Gradients are kept if they are enabled.
-
-        The scenes that `longer` (B,) marks get `LONE` more iterations.
-        """
-        experts = self.experts(seen.image, seen.image - seen.background, seen.stands_out, seen.camera, self.anchors)
-        whole, whole_kl = through_flow(product_of_experts(experts, seen.valid), self.flow, sample=draw)
-        peaks, radius = self.peaks(whole, self.anchors, self.config.slots), self.anchors.object_scale
-        guess = self.encoder(seen, peaks, radius)
-        latent, logit, state = guess.latent, guess.logit, guess.state
-        light = self.light_finder(seen, radius * latent[..., POSITION], logit.sigmoid(), self.renderer)
-        now = first = Estimate(
-            latent, latent.new_zeros(len(latent), TRAITS, latent.shape[1], self.shapes.start.shape[1]), logit, light
-        )
-        first_cost = None
-        if self.refiner is not None and self.config.iterations:
-            canvas, pixels = self.pixels(seen, random=random_pixels)
-            for i in range(self.config.iterations + LONE * (longer is not None and bool(longer.any()))):
-                gradient, cost = self._gradient(
-                    now, canvas, pixels, seen.valid, keep=i == 0 and torch.is_grad_enabled()
-                )
-                first_cost = cost if i == 0 else first_cost
-                if i < self.trained_iterations:
-                    before = state
-                    new, state = self.refiner(now, gradient, before, guess)
-                else:  # the last trained step again, without its learned shift, which would add up
-                    new, _ = self.refiner(now, gradient, before, guess, 0.9 * 0.92 ** (i - self.trained_iterations))
-                now = new if longer is None or i < self.config.iterations else new.where(longer, now)
-        return Posterior(whole, whole_kl, experts, guess.centres, first, now, guess.log_variance, first_cost)
-
-    def _gradient(
-        self, now: Estimate, canvas: PixelBatch, pixels: Pixels, valid: Tensor, *, keep: bool
-    ) -> tuple[Estimate, Tensor]:
-        """The cost's gradient, and the cost. With `keep`, it can be trained on without drawing backwards again."""
-
-        def evaluate(latent: Tensor, presence: Tensor, light: Tensor, detail: Tensor) -> tuple[Tensor, Tensor]:
-            cost = mean_over_views(
-                self.cost(self.renderer(self.parts(latent, presence, detail), light, canvas), pixels), valid
-            )
-            return cost, cost
-
-        inputs = [now.latent, now.logit.sigmoid(), now.light]
-        slopes, cost = loss_gradient(evaluate, [*inputs, now.detail], keep_graph=False)
-        cost = cost.detach()
-        if keep:
-            inputs.append(self.shapes.traits(now.latent.detach()))
-            for tensor, slope in zip(inputs, slopes, strict=True):
-                cost = cost + ((tensor - tensor.detach()) * slope).flatten(1).sum(1)
-        return Estimate(slopes[0], slopes[3], slopes[1], slopes[2]), cost
-
-    def _infer(self, views: Views, *, draw: bool) -> Scene3D:
-        seen, _ = self.observe(views)
-        self.frame.check_in_view(seen.camera, seen.valid)
-        posterior = self.posterior(seen, draw=draw, longer=seen.valid.sum(1) == 1)
-        last, presence = posterior.last, posterior.last.logit.sigmoid()
-        if draw:
-            last.latent, presence = Gaussian(last.latent, posterior.log_variance).sample(), presence.bernoulli()
-        parts = self.parts(last.latent, (presence > 0.5).float(), last.detail)
-        setting = torch.cat([self._background_behind(parts, last.light, seen), last.light], 1)
-        scene = self._scene(last.latent, parts, presence, setting, posterior.whole, views.cameras)
-        if not draw and scene.full is not None and scene.full.any():
-            message = (
-                f"all {self.config.slots} slots are in use in a scene, so objects may be missing; infer with more slots"
-            )
-            warnings.warn(message, SlotsFullWarning, stacklevel=3)
-        return scene
-
-    def _background_behind(self, parts: PartGaussians, light: Tensor, seen: Observation) -> Tensor:
-        """The background's code, fitted again now that the parts and their shadows can be taken out of the images."""
-        size = seen.image.shape[-2], seen.image.shape[-1]
-        at = pixel_grid(fit_inside(size, REFIT), self.device)
-        image, background = read_maps(seen.image, at), read_maps(seen.background, at)
-        drawing = self.renderer(parts, light, PixelBatch.of(seen.camera, at * extent(size, self.device), background))
-        clear = ((drawing.transmittance[:, :, 0] > 0.98) & seen.valid[..., None]).flatten(1)[:, None]
-        return fit_scene(self.background(seen.camera, size).at(at), image - drawing.image + background, clear)
+        learners = [module for module in self.children() if module not in (self.background, self.prior)]
+        return Training(self.pipeline, self.grouping, self.prior).stages(learners)
 
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
-        """Scenes drawn from the Structured Prior given global latents (S, G), which say where objects are likely."""
-        whole = as_tensor("global_latent", global_latent, torch.float32).to(self.device)
-        if whole.ndim != 2 or whole.shape[1] != self.config.places * ANCHOR_CHANNELS:
+        """Scenes sampled from the Structured Prior, given global latents (S, G).
+
+        Only their heatmap is read, which says where objects are likely. Counts, shapes and colours are sampled anew.
+        """
+        latent = as_tensor("global_latent", global_latent, torch.float32).to(self.device)
+        if latent.ndim != 2 or latent.shape[1] != self.proposer.latent_size:
             raise InputError(
-                f"global_latent has shape {tuple(whole.shape)}; expected (S, {self.config.places * ANCHOR_CHANNELS})"
+                f"global_latent has shape {tuple(latent.shape)}; expected (S, {self.proposer.latent_size})"
             )
         with self._using(seed):
-            return self._generate(whole)
+            return self._generate(latent.detach())
+
+    def _infer(self, views: Views, *, draw: bool) -> Scene3D:
+        pipeline = self.pipeline
+        observation, fit = pipeline.observe(views)
+        self.frame.check_in_view(observation.camera, observation.valid)
+        posterior = pipeline.posterior(observation, sample=draw, is_single_view=observation.valid.sum(1) == 1)
+        refined = posterior.refined
+        latent = posterior.of_parts.sample() if draw else refined.latent
+        presence = refined.logit.sigmoid().bernoulli() if draw else refined.logit.sigmoid()
+        parts, slot = self._present_parts(latent, presence, refined.offsets)
+
+        fit = pipeline.background_behind(parts, refined.slant, observation, fit)
+        lighting = self.renderer.lighting
+        background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.basis)
+        if not draw and (presence > 0.5).all(1).any():
+            problem = f"all {self.config.slots} slots are in use in a scene, so objects may be missing"
+            warnings.warn(f"{problem}; infer with more slots", SlotsFullWarning, stacklevel=3)
+        return self._scene(latent, presence, parts, slot, background, posterior.of_global.latent, views.cameras)
 
     def _sample(self, count: int) -> Scene3D:
-        return self._generate(torch.randn(count, self.config.places * ANCHOR_CHANNELS, device=self.device))
+        return self._generate(torch.randn(count, self.proposer.latent_size, device=self.device))
 
-    def _generate(self, whole: Tensor) -> Scene3D:
-        counts = self.prior.sample_count(count := len(whole))
-        latent, setting = self.prior.sample(counts, whole[:, ::ANCHOR_CHANNELS], self.anchors, self.config.temperature)
-        presence = (torch.arange(latent.shape[1], device=self.device) < counts[:, None]).float()
-        # Height, size and shape are drawn with independent noise, which would lift some parts off what they rest on.
-        bottom = self.parts(latent, presence).body.bottom
-        latent[..., 2] += (bottom.clamp(*self.resting) - bottom) / self.anchors.object_scale
-        cameras = self._remembered_cameras(count)
-        return self._scene(latent, self.parts(latent, presence), presence, setting, whole, cameras)
+    def _generate(self, global_latent: Float[Tensor, "B D"]) -> Scene3D:
+        pipeline, anchors = self.pipeline, self.proposer.anchors
+        latent, present, scene_latent = self.prior.sample(heatmap_of(global_latent), anchors, self.config.temperature)
+        presence = present.float()
+        # Height, size and shape are sampled with independent noise, which would lift some parts off what they rest on.
+        bottom = pipeline.decode(latent, presence).body.bottom
+        latent[..., 2] += (bottom.clamp(*self.prior.bottom_range) - bottom) / anchors.object_scale
 
-    def _elbo(self, views: Views) -> Tensor:
-        """Of the generative model, whose parts are what their codes say: refinement's detail is left out."""
-        seen, code = self.observe(views)
-        posterior = self.posterior(seen, draw=True)
-        last, present = posterior.last, posterior.last.logit > 0
-        parts, setting = Gaussian(last.latent, posterior.log_variance), self.setting_posterior(code, last.light)
-        latent, (code, light) = parts.sample(), (drawn := setting.sample()).split([CODE_SIZE, 2], 1)
-        size = seen.image.shape[-2], seen.image.shape[-1]
-        seen.background = painted(self.background(seen.camera, size), code).image(size)
-        canvas, pixels = self.pixels(seen, random=None)
-        drawing = self.renderer(self.parts(latent, present.float()), light, canvas)
-        nll = self.cost(drawing, pixels, robust=False) + seen.image[0, 0].numel() * log_normaliser(self.config.sigma)
-        order = present.byte().argsort(dim=1, descending=True, stable=True)[..., None]
-        log_prior = self.prior.log_prob(
-            latent.take_along_dim(order, 1), present.sum(1), drawn, posterior.whole[:, ::ANCHOR_CHANNELS], self.anchors
-        )
-        entropy = (parts.entropy() * present).sum(1) + setting.entropy()
-        return log_prior + entropy - (nll * seen.valid).sum(1) - posterior.whole_kl
+        code, slant = scene_latent.split([self.background.code_size, SLANT_SIZE], 1)
+        background = self.background.of_scenes(code, slant, self.renderer.lighting, self.frame.distance)
+        cameras = self._remembered_cameras(len(latent))
+        parts, slot = self._present_parts(latent, presence, None)
+        return self._scene(latent, presence, parts, slot, background, global_latent, cameras)
 
-    @staticmethod
-    def setting_posterior(code: Tensor, light: Tensor) -> Gaussian:
-        """The background's code and the light are fitted as points; their posterior is a narrow Gaussian there."""
-        mean = torch.cat([code, light], 1)
-        return Gaussian(mean, torch.full_like(mean, -9.0))
+    def _elbo(self, views: Views) -> Float[Tensor, " B"]:
+        """Of the generative model, whose parts are what their latents say: refinement's offsets are left out."""
+        pipeline = self.pipeline
+        observation, fit = pipeline.observe(views)
+        posterior = pipeline.posterior(observation, sample=True)
+        present = posterior.refined.logit > 0
+        of_parts, of_scene = posterior.of_parts, posterior.of_scene(fit)
+        latent = of_parts.sample()
+        scene_latent = of_scene.sample()
+
+        code, slant = scene_latent.split([self.background.code_size, SLANT_SIZE], 1)
+        targets = Targets.everywhere(replace(observation, background=replace(fit, code=code).image(observation.size)))
+        image = self.renderer(pipeline.decode(latent, present.float()), slant, targets.pixels).image
+        in_order = latent.take_along_dim(_true_first(present)[..., None], 1)
+        heatmap = heatmap_of(posterior.of_global.latent)
+        log_prior = self.prior.log_prob(in_order, present.sum(1), scene_latent, heatmap, self.proposer.anchors)
+        entropy = (of_parts.entropy() * present).sum(1) + of_scene.entropy()
+        return log_prior + entropy - gaussian_nll(image, targets, self.config) - posterior.of_global.kl
+
+    def _present_parts(
+        self, latent: Float[Tensor, "B K Z"], presence: Float[Tensor, "B K"], offsets: Float[Tensor, "B A K G"] | None
+    ) -> tuple[PartGaussians, Int[Tensor, "B M"]]:
+        """Decodes only as many parts as the fullest scene has. Also gives the slot that each comes from."""
+        present = presence > 0.5
+        slot = _true_first(present)[:, : max(1, int(present.sum(1).max()))]
+        offsets = None if offsets is None else offsets.take_along_dim(slot[:, None, :, None], 2)
+        latent = latent.take_along_dim(slot[..., None], 1)
+        return self.pipeline.decode(latent, present.gather(1, slot).float(), offsets), slot
 
     def _scene(
-        self, latent: Tensor, parts: PartGaussians, presence: Tensor, setting: Tensor, whole: Tensor, cameras: Cameras
+        self,
+        latent: Float[Tensor, "B K Z"],
+        presence: Float[Tensor, "B K"],
+        parts: PartGaussians,
+        slot: Int[Tensor, "B M"],
+        background: Background,
+        global_latent: Float[Tensor, "B D"],
+        cameras: Cameras,
     ) -> Scene3D:
-        """Joins the parts into objects, and numbers those that exist first."""
-        leader = self.grouping(parts)
-        leads = leader == torch.arange(leader.shape[1], device=self.device)
-        presence = torch.zeros_like(presence).scatter_reduce(1, leader, presence, "amax")
-        order = (leads & (presence > 0.5)).byte().argsort(dim=1, descending=True, stable=True)
-        code, light = setting.split([CODE_SIZE, 2], 1)
+        """Joins the parts into objects, and numbers those that are present first. Each has its first part's latent."""
+        full = (presence > 0.5).all(1)
+        first_slot = slot.gather(1, self.grouping(parts))  # (B, M): where each part's object begins
+        own_presence = presence.gather(1, slot)
+        presence = presence.scatter(1, slot, 0).scatter_reduce(1, first_slot, own_presence, "amax")
+        order = _true_first(presence > 0.5)
+        owner = order.argsort(1).gather(1, first_slot)
         return Scene3D(
             presence=presence.gather(1, order),
             latent=latent.take_along_dim(order[..., None], 1),
-            global_latent=whole,
+            global_latent=global_latent,
             cameras=cameras,
-            gaussians=Blobs.of(parts, order.argsort(1).gather(1, leader), self.renderer.thickness),
-            background=self.background.of_scenes(code, self.renderer.lighting, light, self.frame.distance),
-            to_world=self.frame.transform.to(self.device).expand(len(latent), 4, 4),
-            full=(parts.presence > 0).all(1),
-            decoder=Recoder.of(self.shapes, self.anchors.object_scale, self.renderer.thickness),
+            gaussians=Blobs.of(parts, owner, self.renderer.thickness),
+            background=background,
+            to_world=self.frame.transform.to(self.device, copy=True).expand(len(latent), 4, 4),
+            full=full,
+            decoder=Recoder.of(self.decoder, self.proposer.anchors.object_scale, self.renderer.thickness),
         )
+
+
+def _true_first(mask: Tensor) -> Int[Tensor, "B K"]:
+    """The order that brings each row's true entries to its front, and otherwise keeps it as it is."""
+    return mask.byte().argsort(dim=1, descending=True, stable=True)

@@ -1,127 +1,190 @@
-"""The Structured Prior: the number of parts, the background and light, then each part given the earlier ones."""
+"""The Structured Prior: the number of parts, the background and lamp, and then each part given the earlier ones."""
 
 import torch
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.distributions import Categorical
+from torch.nn.functional import pad
 
-from wholepart.models.welis3d.shapes import LATENT, POSITION, TINT
+from wholepart.models.welis3d.config import WeLIS3DConfig
+from wholepart.models.welis3d.latents import LATENT_SIZE, POSITION, TINT
 from wholepart.parts.anchors import Anchors
 from wholepart.parts.layers import mlp
 from wholepart.parts.mixture_density import MixtureDensityNetwork
 
-WIDTH, COMPONENTS, RINGS = 64, 16, 24
-TRIES = 24  # to draw a part that keeps its distance from the earlier ones
+WIDTH = 64
+GROUP_SIZES = [TINT.start, 3, LATENT_SIZE - TINT.stop]  # of a latent: its position and size, its tint, and its codes
+RINGS = 24  # The repulsion of a part is learned for this many distances from it,
+RINGS_PER_SCALE = 4  # so many to an object scale.
+TRIES = 24  # to sample a part that keeps its distance from the earlier ones
 
 
-class ScenePrior(nn.Module):
-    """A part picks one of the `Anchors`, drawn to the global latent's heat and kept off the earlier parts; then its
-    exact position and size, its tint and its code, each from a mixture that knows what came before."""
+class StructuredPrior(nn.Module):
+    """An autoregressive density over scenes, given the global latent's heatmap.
 
-    bearing: Tensor
-    """(4, 3): a linear fit of a part's position to its place's. On a floor, it ignores the height of the place."""
-    nearest: Tensor
-    """Two inferred parts are hardly ever nearer than this, in usual radii."""
+    A causal transformer reads the scene so far. The next part picks an anchor, to which the heatmap draws it and from
+    which the earlier parts repel it. The three groups of its latent then follow, each from a mixture of Gaussians.
+    """
 
-    def __init__(self, slots: int, setting: int, places: int) -> None:
+    anchor_to_position: Float[Tensor, "4 3"]
+    """An affine fit of a part's position to its anchor's. On a floor, it ignores the anchor's height."""
+    least_distance: Float[Tensor, ""]
+    """Two inferred parts are hardly ever nearer than this, in object scales."""
+    bottom_range: Float[Tensor, " 2"]
+    """The heights between which most inferred parts have their lowest point."""
+
+    def __init__(self, config: WeLIS3DConfig, scene_latent_size: int) -> None:
         super().__init__()
-        self.count, self.setting = nn.Parameter(torch.zeros(slots + 1)), MixtureDensityNetwork(1, setting, COMPONENTS)
-        self.opening, self.embed = nn.Linear(setting + 1, WIDTH), nn.Linear(LATENT, WIDTH)
-        self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
-        self.where = mlp(WIDTH, 16, places, gain=0.1)
-        self.heat, self.repulsion = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.zeros(RINGS))
-        self.usage = nn.Parameter(torch.zeros(places))
-        self.register_buffer("bearing", torch.eye(4, 3))
-        self.register_buffer("nearest", torch.tensor(0.0))
-        self.sizes = [TINT.start, 3, LATENT - TINT.stop]
-        self.heads = [
-            MixtureDensityNetwork(WIDTH + 3 + sum(self.sizes[:i]), size, COMPONENTS)
-            for i, size in enumerate(self.sizes)
-        ]
-        self.pose, self.tint, self.code = self.heads
+        components = config.prior_components
+        self.count_logits = nn.Parameter(torch.zeros(config.slots + 1))
+        self.scene_head = MixtureDensityNetwork(1, scene_latent_size, components)
+        self.scene_embedding = nn.Linear(scene_latent_size + 1, WIDTH)
+        self.part_embedding = nn.Linear(LATENT_SIZE, WIDTH)
+        self.transformer = nn.TransformerEncoderLayer(
+            WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True
+        )
+        self.anchor_head = mlp(WIDTH, 16, config.anchors, gain=0.1)
+        self.heatmap_weight = nn.Parameter(torch.tensor(0.3))
+        self.repulsion = nn.Parameter(torch.zeros(RINGS))
+        self.anchor_logits = nn.Parameter(torch.zeros(config.anchors))
+        self.pose_head, self.tint_head, self.code_head = (
+            MixtureDensityNetwork(WIDTH + 3 + sum(GROUP_SIZES[:group]), size, components)
+            for group, size in enumerate(GROUP_SIZES)
+        )
+        self.register_buffer("anchor_to_position", torch.eye(4, 3))
+        self.register_buffer("least_distance", torch.tensor(0.0))
+        self.register_buffer("bottom_range", torch.tensor([-2.0, 2.0]))
 
-    def measure(self, latent: Tensor, count: Tensor, setting: Tensor, anchors: Anchors) -> None:
-        """Starts from the data's own frequencies. Takes what `log_prob` takes, for a large batch."""
-        self.count.copy_((count.bincount(minlength=len(self.count)) + 0.01).log())
-        self.setting.init_from_data(setting)
-        present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
+    def log_prob(
+        self,
+        latent: Float[Tensor, "B K Z"],
+        count: Int[Tensor, " B"],
+        scene_latent: Float[Tensor, "B C"],
+        heatmap: Float[Tensor, "B N"],
+        anchors: Anchors,
+    ) -> Float[Tensor, " B"]:
+        """Of the count, the scene's latent, and the first `count` parts in their order."""
+        hidden, anchor_logits = self._predict(latent[:, :-1], count, scene_latent, heatmap, anchors)
+        anchor, groups = self._relative_to_anchors(latent, anchors)
+        of_parts = anchor_logits.log_softmax(-1).gather(-1, anchor[..., None])[..., 0]  # (B, K)
+        given = torch.cat([hidden, 2 * anchors.points[anchor]], -1)
+        for head, values in zip(self._part_heads, groups, strict=True):
+            of_parts = of_parts + head.log_prob(values, given)
+            given = torch.cat([given, head.whitened(values)], -1)
+        of_count = self.count_logits.log_softmax(0)[count.clamp(max=len(self.count_logits) - 1)]
+        of_scene = self.scene_head.log_prob(scene_latent, torch.ones_like(scene_latent[:, :1]))
+        return of_count + of_scene + (of_parts * _is_among_first(count, latent.shape[1])).sum(1)
+
+    def sample(
+        self, heatmap: Float[Tensor, "B N"], anchors: Anchors, temperature: float
+    ) -> tuple[Float[Tensor, "B K Z"], Bool[Tensor, "B K"], Float[Tensor, "B C"]]:
+        """The parts' latents, which of them are present, and the scene's latent."""
+        count = Categorical(logits=self.count_logits).sample((len(heatmap),))
+        scene_latent = self.scene_head.sample(torch.ones_like(heatmap[:, :1]), temperature)
+        latent = heatmap.new_zeros(len(heatmap), 0, LATENT_SIZE)
+        for _ in range(len(self.count_logits) - 1):
+            hidden, anchor_logits = self._predict(latent, count, scene_latent, heatmap, anchors)
+            tries = self._candidates(hidden[:, -1], anchor_logits[:, -1], anchors, temperature)
+            # This is nearly rejection sampling: of the tries that intrude least on earlier parts, the first is kept.
+            distance = (tries[:, :, None, POSITION] - latent[:, None, :, POSITION]).norm(dim=-1)  # (B, TRIES, earlier)
+            best = (self.least_distance - distance).relu().sum(2).argmin(1)
+            latent = torch.cat([latent, tries.take_along_dim(best[:, None, None], 1)], 1)
+        return latent, _is_among_first(count, latent.shape[1]), scene_latent
+
+    def init_from_data(
+        self,
+        latent: Float[Tensor, "B K Z"],
+        count: Int[Tensor, " B"],
+        scene_latent: Float[Tensor, "B C"],
+        bottoms: Float[Tensor, " parts"],
+        anchors: Anchors,
+    ) -> None:
+        """Starts from the frequencies in a large batch. `bottoms` are the heights of its parts' lowest points."""
+        self.count_logits.copy_((count.bincount(minlength=len(self.count_logits)) + 0.01).log())
+        self.scene_head.init_from_data(scene_latent)
+        present = _is_among_first(count, latent.shape[1])
         if present.any():
-            self._measure_layout(latent[..., POSITION], present, anchors.scaled_points)
-        for head, values in zip(self.heads, self._split(latent, anchors)[1], strict=True):
+            self._init_layout(latent[..., POSITION], present, anchors.scaled_points)
+            self.bottom_range.copy_(bottoms.quantile(bottoms.new_tensor([0.1, 0.9])))
+        for head, values in zip(self._part_heads, self._relative_to_anchors(latent, anchors)[1], strict=True):
             head.init_from_data(values[present])
 
-    def log_prob(self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, anchors: Anchors) -> Tensor:
-        """Of the first `count` (B,) parts (B, K, Z) and of the background and light (B, C), given heat (B, N)."""
-        hidden, logits = self._next(latent[:, :-1], count, setting, heat, anchors)
-        place, groups = self._split(latent, anchors)
-        each = logits.log_softmax(-1).gather(-1, place[..., None])[..., 0]
-        given = torch.cat([hidden, anchors.points[place] * 2], -1)
-        for head, values in zip(self.heads, groups, strict=True):
-            each = each + head.log_prob(values, given)
-            given = torch.cat([given, head.whitened(values)], -1)
-        present = torch.arange(latent.shape[1], device=count.device) < count[:, None]
-        whole = self.count.log_softmax(0)[count.clamp(max=len(self.count) - 1)]
-        return whole + self.setting.log_prob(setting, torch.ones_like(setting[:, :1])) + (each * present).sum(1)
+    @property
+    def _part_heads(self) -> tuple[MixtureDensityNetwork, ...]:
+        return self.pose_head, self.tint_head, self.code_head
 
-    def sample_count(self, scenes: int) -> Tensor:
-        return Categorical(logits=self.count).sample((scenes,))
-
-    def sample(self, count: Tensor, heat: Tensor, anchors: Anchors, temperature: float) -> tuple[Tensor, Tensor]:
-        """Parts (B, K, Z), of which the first `count` (B,) exist, and the background and light (B, C)."""
-        setting = self.setting.sample(torch.ones_like(heat[:, :1]), temperature)
-        latent = heat.new_zeros(len(heat), 0, sum(self.sizes))
-        for _ in range(len(self.count) - 1):
-            hidden, logits = (part[:, -1] for part in self._next(latent, count, setting, heat, anchors))
-            place, hidden = Categorical(logits=logits).sample((TRIES,)).T, hidden[:, None].expand(-1, TRIES, -1)
-            anchor = anchors.points[place]
-            given, groups = torch.cat([hidden, anchor * 2], -1), []
-            for head in self.heads:
-                groups.append(head.sample(given, temperature))
-                given = torch.cat([given, head.whitened(groups[-1])], -1)
-            tries = torch.cat(groups, -1)
-            tries[..., POSITION] += self._expected(anchors)[place]
-            clash = (self.nearest - (tries[:, :, None, POSITION] - latent[:, None, :, POSITION]).norm(dim=-1)).relu()
-            latent = torch.cat([latent, tries.take_along_dim(clash.sum(2).argmin(1)[:, None, None], 1)], 1)
-        return latent, setting
-
-    def _measure_layout(self, position: Tensor, present: Tensor, anchors: Tensor) -> None:
-        """Which places are used, where parts stand beside them, and how near two parts hardly ever come."""
-        found = position[present]
-        place = torch.cdist(found, anchors).argmin(1)
-        self.usage.copy_((place.bincount(minlength=len(anchors)) + 0.003).log())
-        design = nn.functional.pad(anchors[place], (0, 1), value=1)
-        self.bearing.copy_(
-            torch.linalg.solve(design.T @ design + 0.01 * torch.eye(4, device=design.device), design.T @ found)
-        )
-        apart = (position[:, :, None] - position[:, None]).norm(dim=-1)[
-            (present[:, None] & present[:, :, None]).triu(1)
-        ]
-        self.repulsion.zero_()
-        if len(apart):
-            self.nearest.copy_(apart.quantile(0.01))
-            self.repulsion[(4 * self.nearest - 1).long().clamp(0, RINGS - 1)] = -4
-
-    def _expected(self, anchors: Anchors) -> Tensor:
-        return anchors.scaled_points @ self.bearing[:3] + self.bearing[3]
-
-    def _next(
-        self, latent: Tensor, count: Tensor, setting: Tensor, heat: Tensor, anchors: Anchors
-    ) -> tuple[Tensor, Tensor]:
-        """After none, one, ... and all of the parts: the state, and the logits of the next part's place."""
-        opening = self.opening(torch.cat([self.setting.whitened(setting), count[:, None] / 3], -1))
-        tokens = torch.cat([opening[:, None], self.embed(latent)], 1)
+    def _predict(
+        self,
+        latent: Float[Tensor, "B K Z"],
+        count: Int[Tensor, " B"],
+        scene_latent: Float[Tensor, "B C"],
+        heatmap: Float[Tensor, "B N"],
+        anchors: Anchors,
+    ) -> tuple[Float[Tensor, "B K+1 width"], Float[Tensor, "B K+1 N"]]:
+        """After none, one, ... and all of the parts: the transformer's state, and the logits of the next anchor."""
+        scene = self.scene_embedding(torch.cat([self.scene_head.whitened(scene_latent), count[:, None] / 3], -1))
+        tokens = torch.cat([scene[:, None], self.part_embedding(latent)], 1)
         mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], device=tokens.device)
-        hidden = self.layer(tokens, mask, is_causal=True)
-        apart = (latent[:, :, None, POSITION] - anchors.scaled_points).norm(dim=-1)
-        ring = (4 * apart).long().clamp(max=RINGS - 1)
-        # A sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
-        pushes = 3 * self.repulsion.flip(0).cumsum(0).flip(0).index_select(0, ring.flatten()).view_as(ring)
-        return hidden, self.usage + self.where(hidden) + 5 * self.heat * heat[:, None] + nn.functional.pad(
-            pushes.cumsum(1), (0, 0, 1, 0)
-        )
+        hidden = self.transformer(tokens, mask, is_causal=True)
 
-    def _split(self, latent: Tensor, anchors: Anchors) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Each part's nearest place, and its numbers in groups, with the position counted from that place."""
-        place = (latent[:, :, None, POSITION] - anchors.scaled_points).norm(dim=-1).argmin(-1)
-        return place, (latent - nn.functional.pad(self._expected(anchors)[place], (0, latent.shape[-1] - 3))).split(
-            self.sizes, -1
-        )
+        distance = (latent[:, :, None, POSITION] - anchors.scaled_points).norm(dim=-1)  # (B, K, N)
+        ring = (RINGS_PER_SCALE * distance).long().clamp(max=RINGS - 1)
+        # This is a sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
+        by_ring = 3 * self.repulsion.flip(0).cumsum(0).flip(0)
+        repulsion = pad(by_ring.index_select(0, ring.flatten()).view_as(ring).cumsum(1), (0, 0, 1, 0))
+        attraction = 5 * self.heatmap_weight * heatmap[:, None]
+        return hidden, self.anchor_logits + self.anchor_head(hidden) + attraction + repulsion
+
+    def _candidates(
+        self,
+        hidden: Float[Tensor, "B width"],
+        anchor_logits: Float[Tensor, "B N"],
+        anchors: Anchors,
+        temperature: float,
+    ) -> Float[Tensor, "B tries Z"]:
+        """Independent samples of the next part."""
+        anchor = Categorical(logits=anchor_logits, validate_args=False).sample((TRIES,)).T
+        given = torch.cat([hidden[:, None].expand(-1, TRIES, -1), 2 * anchors.points[anchor]], -1)
+        groups = []
+        for head in self._part_heads:
+            groups.append(head.sample(given, temperature))
+            given = torch.cat([given, head.whitened(groups[-1])], -1)
+        return torch.cat(groups, -1) + self._origins(anchors)[anchor]
+
+    def _origins(self, anchors: Anchors) -> Float[Tensor, "N Z"]:
+        """For each anchor, the latent from which its parts' are counted: their expected position, and else zeros."""
+        position = anchors.scaled_points @ self.anchor_to_position[:3] + self.anchor_to_position[3]
+        return pad(position, (0, LATENT_SIZE - 3))
+
+    def _relative_to_anchors(
+        self, latent: Float[Tensor, "B K Z"], anchors: Anchors
+    ) -> tuple[Int[Tensor, "B K"], tuple[Tensor, ...]]:
+        """Each part's nearest anchor, and the groups of its latent as counted from there."""
+        anchor = nearest_anchor(latent, anchors)
+        return anchor, (latent - self._origins(anchors)[anchor]).split(GROUP_SIZES, -1)
+
+    def _init_layout(
+        self, position: Float[Tensor, "B K 3"], present: Bool[Tensor, "B K"], points: Float[Tensor, "N 3"]
+    ) -> None:
+        """Which anchors are used, where parts stand beside them, and how near two parts hardly ever come."""
+        found = position[present]
+        anchor = torch.cdist(found, points).argmin(1)
+        self.anchor_logits.copy_((anchor.bincount(minlength=len(points)) + 0.003).log())
+        design = pad(points[anchor], (0, 1), value=1)
+        ridge = 0.01 * torch.eye(4, device=design.device)
+        self.anchor_to_position.copy_(torch.linalg.solve(design.T @ design + ridge, design.T @ found))
+
+        is_pair = (present[:, None] & present[:, :, None]).triu(1)
+        distances = (position[:, :, None] - position[:, None]).norm(dim=-1)[is_pair]
+        self.repulsion.zero_()
+        if len(distances):
+            self.least_distance.copy_(distances.quantile(0.01))
+            self.repulsion[(RINGS_PER_SCALE * self.least_distance - 1).long().clamp(0, RINGS - 1)] = -4
+
+
+def nearest_anchor(latent: Float[Tensor, "B K Z"], anchors: Anchors) -> Int[Tensor, "B K"]:
+    return (latent[:, :, None, POSITION] - anchors.scaled_points).norm(dim=-1).argmin(-1)
+
+
+def _is_among_first(count: Int[Tensor, " B"], slots: int) -> Bool[Tensor, "B K"]:
+    return torch.arange(slots, device=count.device) < count[:, None]

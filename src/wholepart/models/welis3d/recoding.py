@@ -1,7 +1,6 @@
 """What a scene keeps of the decoder, so that it can be decoded again from other latents."""
 
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 from jaxtyping import Bool, Float
@@ -21,12 +20,13 @@ class Recoder:
 
     @staticmethod
     def of(decoder: nn.Module, object_scale: Float[Tensor, ""], thickness: float) -> "Recoder":
-        weights = {name: tensor.clone() for name, tensor in chain(decoder.named_parameters(), decoder.named_buffers())}
+        weights = {name: tensor.clone() for name, tensor in decoder.named_parameters()}
         return Recoder(decoder, weights, object_scale.clone(), thickness)
 
     def __call__(self, latent: Float[Tensor, "S K Z"], present: Bool[Tensor, "S K"]) -> Blobs:
         """Each object becomes one part."""
-        weights = {name: tensor.to(latent.device) for name, tensor in self.weights.items()}
-        inputs = latent, None, present.float(), self.object_scale.to(latent.device)
-        parts = torch.func.functional_call(self.decoder, weights, inputs)
+        tensors = dict(self.decoder.named_buffers()) | self.weights
+        tensors = {name: tensor.to(latent.device) for name, tensor in tensors.items()}
+        inputs = latent, present.float(), self.object_scale.to(latent.device)
+        parts = torch.func.functional_call(self.decoder, tensors, inputs)
         return Blobs.of(parts, torch.arange(latent.shape[1], device=latent.device).expand_as(present), self.thickness)

@@ -1,42 +1,46 @@
-"""A part is cut like a cake into sectors, and every network treats all of them alike, each in its own frame.
+"""Equivariance to the cyclic group C8: a part is cut like a cake into sectors, which share all weights.
 
-What is learned about a corner or a handle at one turn of an object then holds at all the others. A sector's frame
-has x pointing out from the part's axis, y along its rim and z up.
+Each sector sees vectors in its own frame, with x pointing out from the part's axis, y along its rim and z up. What is
+learned about a corner or a handle at one turn of an object then holds at all the others.
 """
 
 import math
 
 import torch
-from torch import Tensor, nn
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from wholepart.geometry.similarity import about_z
+from wholepart.tensors import constant
 
 SECTORS = 8
 
 
-def turns() -> Tensor:
-    """(SECTORS, 3, 3): from each sector's frame to the stage's."""
-    angle = 2 * math.pi * torch.arange(SECTORS) / SECTORS
-    cos, sin, zero = angle.cos(), angle.sin(), torch.zeros(SECTORS)
-    return torch.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], 1).view(SECTORS, 3, 3)
+def sector_rotations() -> Float[Tensor, "S 3 3"]:
+    """From each sector's frame to the canonical frame."""
+    return about_z(2 * math.pi * torch.arange(SECTORS) / SECTORS)
 
 
-class Sectors(nn.Module):
-    frames: Tensor
-    ring: Tensor
+def with_all_sectors(features: Float[Tensor, "B K S C"]) -> Float[Tensor, "B K S S*C"]:
+    """Each sector's features followed by the others', going round. A linear layer on them is a group convolution."""
+    return features.index_select(2, _going_round(features.device)).view(*features.shape[:3], -1)
 
-    def __init__(self) -> None:
-        super().__init__()
-        ring = (torch.arange(SECTORS)[:, None] + torch.arange(SECTORS)) % SECTORS
-        self.register_buffer("frames", turns().transpose(0, 1).flatten(1), persistent=False)
-        self.register_buffer("ring", ring.flatten(), persistent=False)
 
-    def around(self, features: Tensor) -> Tensor:
-        """Each sector's features (B, K, S, C) followed by the others', going round: (B, K, S, S * C)."""
-        return features.index_select(2, self.ring).view(*features.shape[:3], -1)
+def in_sector_frames(vectors: Float[Tensor, "B K 3"]) -> Float[Tensor, "B K S 3"]:
+    return (vectors @ _side_by_side(vectors.device)).unflatten(-1, (SECTORS, 3))
 
-    def into(self, vectors: Tensor) -> Tensor:
-        """Stage vectors (B, K, 3) in every sector's frame: (B, K, S, 3)."""
-        return (vectors @ self.frames).unflatten(-1, (SECTORS, 3))
 
-    def out_of(self, vectors: Tensor) -> Tensor:
-        """The mean on the stage, (B, K, 3), of a vector from each sector (B, K, S, 3)."""
-        return vectors.flatten(-2) @ self.frames.T / SECTORS
+def from_sector_frames(vectors: Float[Tensor, "B K S 3"]) -> Float[Tensor, "B K 3"]:
+    """The mean, in the canonical frame, of one vector from each sector."""
+    return vectors.flatten(-2) @ _side_by_side(vectors.device).T / SECTORS
+
+
+@constant
+def _going_round(device: torch.device) -> Int[Tensor, " pairs"]:
+    sector = torch.arange(SECTORS, device=device)
+    return ((sector[:, None] + sector) % SECTORS).flatten()
+
+
+@constant
+def _side_by_side(device: torch.device) -> Float[Tensor, "3 columns"]:
+    return sector_rotations().transpose(0, 1).flatten(1).to(device)

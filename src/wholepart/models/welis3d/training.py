@@ -1,0 +1,211 @@
+"""How welis3d is trained: first the background, then the parts, then the prior. It sees images and cameras only."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from wholepart.distributions.concrete import relaxed_bernoulli
+from wholepart.distributions.stick_breaking import unordered_presence_kl
+from wholepart.models.base import Stage, Terms
+from wholepart.models.welis3d.grouping import Grouping
+from wholepart.models.welis3d.heatmap import heatmap_loss, pseudo_targets
+from wholepart.models.welis3d.inference import Pipeline, Posterior
+from wholepart.models.welis3d.likelihood import Targets, robust_nll
+from wholepart.models.welis3d.losses import centre_loss, code_kl, logit_penalty, opacity_binarisation
+from wholepart.models.welis3d.observation import Observation
+from wholepart.models.welis3d.prior import StructuredPrior, nearest_anchor
+from wholepart.models.welis3d.visual_hulls import hull_statistics
+from wholepart.parts.anchors import heatmap_of, noise_with_peaks
+from wholepart.rendering.part_splatting import PartGaussians, RenderedParts
+from wholepart.tensors import concatenated
+from wholepart.views import Views
+
+BACKGROUND_SHARE = 0.12  # of the budget, beside the 1 that the other two stages have together
+BACKGROUND_BATCH = 8
+BACKGROUND_VIEWS = 5
+BACKGROUND_LR = 1e-2
+EASY_VIEWS = 3  # At least so many are observed until the regularisers are in force, since fewer leave depth in doubt.
+PRIOR_VIEWS = 3
+PRIOR_ORDERS = 4  # random orders in which the prior is shown each scene's parts
+CALIBRATION_BATCH = 32
+
+Losses = dict[str, tuple[float, Tensor]]
+"""By name, each loss's weight and its value for each scene."""
+
+
+@dataclass
+class Inferred:
+    """Samples from the posteriors of some scenes: the data that the prior learns from."""
+
+    latent: Float[Tensor, "B K Z"]
+    present: Bool[Tensor, "B K"]
+    scene_latent: Float[Tensor, "B C"]
+    parts: PartGaussians
+
+
+@dataclass(frozen=True)
+class Training:
+    """Each objective takes what a `Stage` gives it."""
+
+    pipeline: Pipeline
+    grouping: Grouping
+    prior: StructuredPrior
+
+    def stages(self, learners: list[nn.Module]) -> list[Stage]:
+        """`learners` are the modules that learn from the likelihood of whole scenes."""
+        config = self.pipeline.config
+        background = Stage(
+            "background",
+            [self.pipeline.background],
+            self.background_objective,
+            batch=BACKGROUND_BATCH,
+            views=BACKGROUND_VIEWS,
+            share=BACKGROUND_SHARE,
+            lr=BACKGROUND_LR,
+            max_steps=config.background_steps,
+        )
+        scenes = Stage(
+            "scenes",
+            learners,
+            self.scene_objective,
+            batch=config.batch,
+            views=config.max_observed + config.queries,
+            share=1 - config.prior_share,
+            lr=config.lr,
+            beta=config.beta,
+            begin=self.init_anchors_and_floor,
+        )
+        prior = Stage(
+            "prior",
+            [self.prior],
+            self.prior_objective,
+            batch=2 * config.batch,
+            views=PRIOR_VIEWS,
+            share=config.prior_share,
+            lr=2 * config.lr,
+            begin=self.init_prior_and_grouping,
+        )
+        return [background, scenes, prior]
+
+    def background_objective(self, views: Views, step: int, progress: float) -> Terms:
+        pipeline = self.pipeline
+        image, camera = pipeline.normalised(views)
+        pipeline.frame.check_in_view(camera, views.valid)
+        fitted_views = min(1 + step % 3, int(views.valid.sum(1).min()))
+        losses: Losses = {
+            "cauchy": (1.0, pipeline.background.error(image, camera, fitted_views)[views.valid]),
+            "texture_norm": (pipeline.config.texture_weight, pipeline.background.texture_norm()),
+        }
+        return _terms(losses)
+
+    def scene_objective(self, views: Views, step: int, progress: float) -> Terms:
+        """Infers the parts from the first few views. Scores them on the last of those, and on some novel views."""
+        pipeline, config = self.pipeline, self.pipeline.config
+        ramp = min(1.0, step / config.ramp_steps)
+        most = min(config.max_observed, max(1, int(views.valid.sum(1).min()) - 1))
+        observed = int(torch.randint(min(EASY_VIEWS, most) if ramp < 1 else 1, most + 1, ()))
+        every, _ = pipeline.observe(views.select(range(min(views.num_views, observed + config.queries))), observed)
+        seen = every.views(slice(observed))
+        scored = every.views(slice(observed - 1, None))
+
+        posterior = pipeline.posterior(seen, sample=True, training=True)
+        refined = posterior.refined
+        targets, rendered = self._render_sample(posterior, scored, ramp)
+        nll = robust_nll(rendered.image, targets, config)
+        losses: Losses = {
+            "nll": (1.0, nll),
+            "presence_kl": (ramp * config.presence_beta, unordered_presence_kl(refined.logit, config.alpha)),
+            "logit_penalty": (ramp * config.logit_weight, logit_penalty(refined.logit)),
+            "code_kl": (ramp * config.code_beta, code_kl(posterior.of_parts, refined.logit)),
+            "opacity": (ramp * config.opacity_weight, opacity_binarisation(rendered.alpha, targets)),
+            "centre": (ramp * config.centre_weight, centre_loss(posterior.encoding.roi_centre, refined)),
+        }
+        if posterior.initial_nll is not None:
+            weight, logit = config.initial_weight, posterior.initial.logit
+            losses["initial_nll"] = weight, posterior.initial_nll
+            losses["initial_presence_kl"] = (
+                ramp * weight * config.presence_beta,
+                unordered_presence_kl(logit, config.alpha),
+            )
+            losses["initial_logit_penalty"] = ramp * weight * config.logit_weight, logit_penalty(logit)
+        # Parts that were inferred from one view make poor targets, unless there are no better ones.
+        if observed > 1 or most == 1:
+            target = pseudo_targets(refined, pipeline.proposer.anchors, scored, targets, rendered.image)
+            losses["heatmap"] = ramp * config.heatmap_weight, heatmap_loss(posterior.of_global, seen.valid, target)
+
+        terms = _terms(losses)
+        terms.kl = posterior.of_global.kl.mean()
+        to_squared_error = 2 * config.sigma**2 / seen.image[0, 0].numel()
+        terms.error = to_squared_error * terms.notes["nll"]
+        terms.notes["parts"] = refined.logit.detach().sigmoid().sum(1).mean()
+        return terms
+
+    def prior_objective(self, views: Views, step: int, progress: float) -> Terms:
+        """The negative log-likelihood of inferred scenes under the Structured Prior, with all else frozen."""
+        anchors = self.pipeline.proposer.anchors
+        inferred = self._infer(views)
+        latent, present, scene_latent = (
+            tensor.repeat_interleave(PRIOR_ORDERS, 0)
+            for tensor in (inferred.latent, inferred.present, inferred.scene_latent)
+        )
+        latent, present = _shuffled(latent, present)
+        # Sampling starts from N(0, I), so the prior is shown such noise, rearranged to peak at the parts. The peaks
+        # past a scene's count fall by chance.
+        peak = nearest_anchor(latent, anchors)
+        peak = torch.where(present, peak, torch.randint_like(peak, len(anchors.points)))
+        heatmap = heatmap_of(noise_with_peaks(peak, len(anchors.points)))
+        return Terms(-self.prior.log_prob(latent, present.sum(1), scene_latent, heatmap, anchors).mean())
+
+    def init_anchors_and_floor(self, views: Views) -> None:
+        pipeline, device = self.pipeline, views.image.device
+        # A GPU would wait at each of the many decisions that this takes.
+        observation = pipeline.observe(views)[0].to("cpu")
+        found = hull_statistics(observation, pipeline.background.ground_height.cpu(), pipeline.config)
+        pipeline.proposer.anchors.init_from_data(found.centres.to(device), found.weight.to(device), found.object_scale)
+        pipeline.renderer.floor_height.copy_(found.floor_height)
+
+    def init_prior_and_grouping(self, views: Views) -> None:
+        anchors = self.pipeline.proposer.anchors
+        starts = range(0, len(views), CALIBRATION_BATCH)
+        inferred: Inferred = concatenated([self._infer(views[start : start + CALIBRATION_BATCH]) for start in starts])
+        latent, present = _shuffled(inferred.latent, inferred.present)
+        bottoms = inferred.parts.body.bottom[inferred.present]
+        self.prior.init_from_data(latent, present.sum(1), inferred.scene_latent, bottoms, anchors)
+        self.grouping.init_from_data(inferred.parts, anchors.object_scale)
+
+    def _render_sample(self, posterior: Posterior, scored: Observation, ramp: float) -> tuple[Targets, RenderedParts]:
+        """A reparameterised sample of the parts, at random pixels."""
+        pipeline, refined = self.pipeline, posterior.refined
+        latent = posterior.of_parts.sample()
+        presence = relaxed_bernoulli(refined.logit, 1 - (1 - pipeline.config.presence_temperature) * ramp)
+        # At first every part is at least half present. One that was switched off before it was any good would get no
+        # gradient, and so would never improve.
+        presence = presence + 0.5 * (1 - ramp) * (1 - presence)
+        parts = pipeline.decode(latent, presence, refined.offsets)
+        targets = Targets.sampled(scored, pipeline.config, random=True)
+        return targets, pipeline.renderer(parts, refined.slant, targets.pixels)
+
+    @torch.no_grad()
+    def _infer(self, views: Views) -> Inferred:
+        observation, background = self.pipeline.observe(views)
+        posterior = self.pipeline.posterior(observation, sample=False)
+        refined = posterior.refined
+        parts = self.pipeline.decode(refined.latent, refined.logit.sigmoid(), refined.offsets)
+        return Inferred(posterior.of_parts.sample(), refined.logit > 0, posterior.of_scene(background).sample(), parts)
+
+
+def _terms(losses: Losses) -> Terms:
+    """The weighted sum. Each loss is also logged under its name, without its weight."""
+    means = torch.stack([values.mean() for _, values in losses.values()])
+    weights = means.new_tensor([weight for weight, _ in losses.values()])
+    return Terms(weights @ means, notes=dict(zip(losses, means.detach(), strict=True)))
+
+
+def _shuffled(
+    latent: Float[Tensor, "B K Z"], present: Bool[Tensor, "B K"]
+) -> tuple[Float[Tensor, "B K Z"], Bool[Tensor, "B K"]]:
+    """The parts that are present in random order, and then the others."""
+    order = (present + torch.rand(present.shape, device=present.device)).argsort(1, descending=True)
+    return latent.take_along_dim(order[..., None], 1), present.gather(1, order)
