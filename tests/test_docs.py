@@ -30,7 +30,7 @@ def test_a_pages_links_lead_somewhere_and_its_python_runs(page, tmp_path, monkey
 
 
 def test_the_example_of_a_new_model_learns(tmp_path, monkeypatch):
-    module, use = blocks(ROOT / "docs/new-model.md")
+    module, use = blocks(ROOT / "docs/new-model.md")[:2]
     (tmp_path / "blobs.py").write_text(module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -40,3 +40,29 @@ def test_the_example_of_a_new_model_learns(tmp_path, monkeypatch):
     assert names["report"]["rmse"] < 0.9 * black
     assert wholepart.load("runs/blobs").sample(2).render().image.shape == (2, 1, 48, 48, 3)
     del sys.modules["blobs"]
+
+
+@pytest.mark.unchecked_shapes
+def test_the_3d_example_learns_and_is_exported_and_viewed(clevr, tmp_path, monkeypatch):
+    module, use = blocks(ROOT / "docs/new-model.md")[2:]
+    (tmp_path / "balls.py").write_text(module)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(MODELS, "balls", None)
+    exec(use, names := {})
+    assert wholepart.evaluate(names["model"], clevr.subset(range(4)), observe=[0, 2, 5, 7])["object_iou"] > 0.4
+    assert len(list(Path("exported").glob("*.glb"))) == names["scene"].count - 1 >= 3
+
+    pytest.importorskip("viser")
+    from wholepart.viewer.following import Follower
+    from wholepart.viewer.page import Page
+    from wholepart.viewer.server import start_server
+
+    server = start_server(0)
+    try:
+        page = Page(server, Follower(Path("runs/balls")), clevr)
+        page._draw()
+        assert len(page.viewport.meshes) == page.study.scene.count > 0
+    finally:
+        server.stop()
+        del sys.modules["balls"]
