@@ -1,6 +1,6 @@
 """What every model, preset and variant must do. A new model's presets join by being in `MODELS`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -62,11 +62,15 @@ def several_views(model):
         pytest.skip("it takes one image")
 
 
+def untrained_model(case, views, resolution=16):
+    name, preset, settings = case
+    config = MODELS[name].preset(preset).changed({"resolution": resolution, **settings})
+    return MODELS[name].model_class(config)(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
+
+
 @pytest.mark.parametrize("case", PRESETS + VARIANTS, ids=name_of)
 def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
-    name, preset, settings = case
-    config = MODELS[name].preset(preset).changed({"resolution": 16, **settings})
-    model = MODELS[name].model_class(config)(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
+    model = untrained_model(case, views)
     views, untrained = taken(model, views).to(DEVICE), {parameter: name for name, parameter in model.named_parameters()}
     for stage in model.stages():
         if stage.begin:
@@ -89,6 +93,20 @@ def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
     assert model.elbo(views).isfinite().all()
 
 
+@pytest.mark.parametrize("case", PRESETS, ids=name_of)
+def test_an_image_two_pixels_high_is_taken(case, views):
+    whole = views[:2].select([0, 2])
+    strip = Views(**whole.fields() | {"image": whole.image[:, :, 11:13], "intrinsics": [35, 35, 16, 1]})
+    model = untrained_model(case, strip, resolution=32)
+    strip = taken(model, strip).to(DEVICE)
+    for stage in model.stages():
+        if stage.begin:
+            with torch.no_grad():
+                stage.begin(strip)
+        assert stage.objective(strip, 1000, 0.9).loss.isfinite()
+    assert model.infer(strip).render().image.shape == strip.image.shape
+
+
 def test_shapes_and_meanings(model, views):
     scene = model.infer(taken(model, views.select([0, 2])))
     rendering, objects = scene.render(views.cameras), scene.presence.shape[1]
@@ -97,6 +115,8 @@ def test_shapes_and_meanings(model, views):
     assert rendering.amodal.shape == (4, 4, objects, 24, 32)
     assert rendering.appearance.shape == (4, 4, objects, 24, 32, 3)
     assert scene.latent.shape[:2] == (4, objects)
+    assert scene.full.shape == (4,)
+    assert scene.full[scene.present.all(1)].all()
     for values in (rendering.image, rendering.amodal, rendering.appearance, rendering.background, scene.presence):
         assert 0 <= values.min() <= values.max() <= 1
     assert not rendering.amodal.transpose(1, 2)[~scene.present].any()
@@ -140,6 +160,38 @@ def test_inference_is_deterministic_in_any_mode_and_leaves_no_trace(model, views
     assert not torch.equal(model.infer(views, seed=1).latent, expected)
     assert torch.equal(torch.get_rng_state(), state)
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_the_grad_mode_decides_whether_there_are_gradients_and_changes_no_value(model, views):
+    views = taken(model, views.select([0, 2]))
+
+    def outputs():
+        scene = model(views)
+        if scene.is_flat:  # A barely trained nem finds no object, and its background has no weights.
+            scene = replace(scene, presence=torch.ones_like(scene.presence))
+        return {"latent": scene.latent, "image": scene.render().image, "elbo": model.elbo(views)}
+
+    with torch.no_grad():
+        frozen = outputs()
+    for name, value in outputs().items():
+        assert not frozen[name].requires_grad
+        torch.testing.assert_close(value, frozen[name], rtol=1e-4, atol=1e-4 if DEVICE == "cpu" else 1e-2)
+        gradients = torch.autograd.grad(value.square().sum(), model.parameters(), retain_graph=True, allow_unused=True)
+        gradient = torch.cat([gradient.flatten() for gradient in gradients if gradient is not None])
+        assert gradient.isfinite().all(), name
+        assert gradient.any(), name
+
+
+def test_a_scene_from_infer_is_not_changed_by_further_training(model, views):
+    views = taken(model, views[:1].select([0, 2]))
+    scene = model.infer(views)
+    before = scene.render().image
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    assert torch.equal(scene.render().image, before)
+    assert not torch.equal(model.infer(views).latent, scene.latent)
+    torch.testing.assert_close(model.infer(views).render().image, model(views).render().image, atol=1e-2, rtol=0)
 
 
 def test_other_image_sizes(model, views):

@@ -147,6 +147,12 @@ def test_sampled_scenes_have_the_datas_counts_and_shapes(model):
     assert (contrast > 0.5).float().mean() > 0.95
 
 
+def test_the_updates_that_inference_skips_are_the_same_with_gradients(model, shapes):
+    with torch.no_grad():
+        frozen = model.elbo(shapes[:8]), model(shapes[:8]).render().amodal
+    torch.testing.assert_close((model.elbo(shapes[:8]), model(shapes[:8]).render().amodal), frozen)
+
+
 def test_collages_are_pasted_with_a_single_slot(model, shapes):
     terms = model.adjust(slots=1).objective(model.images(shapes[:32].to(DEVICE)), step=0, progress=0.0)
     assert terms.notes["collages"] > 0

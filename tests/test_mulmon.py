@@ -4,14 +4,13 @@ from torch.distributions import Normal
 from torch.nn.functional import layer_norm
 
 from wholepart.models.mulmon.config import PRESETS
-from wholepart.models.mulmon.model import MulMON
-from wholepart.models.mulmon.networks import evidence
+from wholepart.models.mulmon.paper import MulMON, image_inputs
 from wholepart.models.rig import Rig
 from wholepart.rendering.mixture import Layers
 
 
-def build(clevr, preset="paper", **settings):
-    return MulMON(PRESETS[preset].changed(settings), Rig.of(clevr[:2].cameras, clevr[:2].cameras))
+def build(clevr, **settings):
+    return MulMON(PRESETS["paper"].changed(settings), Rig.of(clevr[:2].cameras, clevr[:2].cameras))
 
 
 def test_the_paper_preset_has_the_official_codes_number_of_parameters(clevr):
@@ -31,24 +30,39 @@ def test_the_refinements_inputs_match_autograd_and_their_definitions():
 
     parts = [image.expand_as(mean), mean, mask, logit, *map(standard, gradients), whole / whole.sum(1, keepdim=True)]
     parts += [standard(likelihood.prod(2, keepdim=True)).expand_as(mask), standard(without / (1 - mask + 1e-5))]
-    found = evidence(Layers(mean[:, None], logit[:, None, :, 0]), image, sigma, per_channel=True)
+    found = image_inputs(Layers(mean[:, None], logit[:, None, :, 0]), image, sigma, per_channel=True)
     torch.testing.assert_close(found, torch.cat(parts, 2), atol=1e-3, rtol=1e-3)
 
 
 def test_each_view_starts_from_the_posterior_of_the_one_before(clevr, monkeypatch):
     model, noise = build(clevr, resolution=16), torch.randn(5, 7, 16)
-    seen = model.observe(clevr[:2].select([0, 4]))
+    observation = model.observe(clevr[:2].select([0, 4]))
     with torch.no_grad():
-        both, first = (model.posterior(seen.views(slice(n)), noise=noise).slots.parameters for n in (2, 1))
-        monkeypatch.setattr(model.networks, "start", lambda slots: first)
-        second = model.posterior(seen.views(slice(1, 2)), noise=noise).slots.parameters
+        both, first = (model.posterior(observation.select(slice(n)), noise=noise)[0].parameters for n in (2, 1))
+        monkeypatch.setattr(model, "prior", lambda: first)
+        second = model.posterior(observation.select(slice(1, 2)), noise=noise)[0].parameters
     torch.testing.assert_close(second, both)
     assert (both - first).abs().max() > 0.01
 
 
-def test_invented_slots_are_independent_draws_of_the_learned_start(clevr):
+def test_the_objective_weights_views_and_decodings_as_the_official_code_does(clevr, monkeypatch):
+    model = build(clevr, resolution=8, iterations=3)
+    monkeypatch.setattr(model, "random_observed_count", lambda views: 2)
+    episode = model.episode(clevr[:1].select([0, 2, 4, 6]))
+    expected = episode.queries.nll.mean()
+    for t, iterations in enumerate(episode.iterations, 1):
+        for i, iteration in enumerate(iterations, 1):
+            expected = expected + 2 * t / (2 * 3) * 2 * i / (3 * 4) * (iteration.decoding.nll + iteration.kl).sum()
+        assert iterations[0].kl == 0
+    terms = model.terms(episode, step=0)
+    assert [len(iterations) for iterations in episode.iterations] == [3, 3]
+    torch.testing.assert_close(terms.loss + terms.kl, expected)
+
+
+def test_sampled_slots_are_independent_samples_of_lambda_0(clevr, monkeypatch):
     model = build(clevr, resolution=8)
-    slots, (mean, log_variance) = model.networks.draw(4000, 7, 1.0), model.networks.first.chunk(2)
+    monkeypatch.setattr(model, "scene", lambda slots: slots)  # Decoding so many would take long.
+    slots, (mean, log_variance) = model.sample(4000), model.lambda_0.detach().chunk(2)
     white = ((slots - mean) / (log_variance / 2).exp()).flatten(1)
     torch.testing.assert_close(white.T @ white / len(white), torch.eye(7 * 16), atol=0.1, rtol=0)
-    assert float(model.sample_standard(200, seed=0).latent.std()) == pytest.approx(1, abs=0.03)
+    assert float(model.sample_standard(200, seed=0).std()) == pytest.approx(1, abs=0.03)

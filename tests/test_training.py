@@ -11,6 +11,7 @@ from filelock import FileLock
 import wholepart
 from wholepart import InputError
 from wholepart.models.base import Stage
+from wholepart.models.welis.paper import WeLIS
 from wholepart.training.feed import Feed
 from wholepart.training.loop import Loop
 from wholepart.training.schedule import Budget, Position
@@ -105,16 +106,14 @@ def test_a_run_is_not_replaced_or_changed_by_surprise(data, arrays, tmp_path):
 
 
 def test_a_non_finite_loss_never_reaches_a_checkpoint(data, tmp_path, monkeypatch, capsys):
-    from wholepart.models.welis import objectives
-
-    original, poisoned = objectives.scene_objective, {2}
+    original, poisoned = WeLIS.objective, {2}
 
     def objective(model, views, step, progress):
         terms = original(model, views, step, progress)
         terms.loss = terms.loss * (torch.nan if step in poisoned else 1)
         return terms
 
-    monkeypatch.setattr(objectives, "scene_objective", objective)
+    monkeypatch.setattr(WeLIS, "objective", objective)
     wholepart.train("welis", data, tmp_path / "once", steps=10, **TINY | {"quiet": False})
     assert capsys.readouterr().err.count("was skipped") == 1
 

@@ -6,9 +6,10 @@ from conftest import DEVICE
 import wholepart
 from wholepart import Cameras, InputError, Views
 from wholepart.models.rig import Rig
-from wholepart.models.slots.training import rising_weights
+from wholepart.models.slots.fast.landmarks import Landmarks, triangulate
+from wholepart.models.slots.training import mean_over_iterations
 from wholepart.models.welis.config import PRESETS
-from wholepart.models.welis.model import WeLIS
+from wholepart.models.welis.paper import WeLIS
 from wholepart.training.schedule import Budget, Position, learning_rate
 
 
@@ -23,36 +24,20 @@ def paper(clevr):
 
 
 def test_the_paper_preset_has_the_layers_of_tables_3_to_7(paper):
-    def weights(*modules):
-        return [tuple(p.shape) for module in modules for p in module.parameters() if p.ndim > 1]
+    def weights(module):
+        return [tuple(parameter.shape) for parameter in module.parameters() if parameter.ndim > 1]
 
-    nets, z, g, v = paper.networks, 16, 32, 3
-    assert weights(nets.cnn) == [(32, 3, 3, 3), (32, 32, 3, 3), (64, 32, 3, 3), (64, 64, 3, 3)]
-    assert weights(nets.embedding, nets.expert, paper.flow) == [
-        (128, v),
-        (v, 128),
-        (256, 1024 + v),
-        (2 * g, 256),
-        (16, g),
-        (16, g),
-    ]
-    assert weights(nets.sequence, nets.slot) == [(4 * 256, 2 * z + g), (4 * 256, 256), (2 * z, 256)]
-    assert weights(nets.evidence, nets.update) == [
-        (256, 4 * z + 2 * g),
-        (256, 256),
-        (4 * 2 * z, 256),
-        (4 * 2 * z, 2 * z),
-    ]
+    z, g, v = 16, 32, 3
+    convolutions = [(32, 3, 3, 3), (32, 32, 3, 3), (64, 32, 3, 3), (64, 64, 3, 3)]
+    assert weights(paper.global_encoder) == [*convolutions, (128, v), (v, 128), (256, 1024 + v), (2 * g, 256)]
+    assert weights(paper.flow) == [(16, g), (16, g)]
+    assert weights(paper.sequential_encoder) == [(4 * 256, 2 * z + g), (4 * 256, 256), (2 * z, 256)]
+    assert weights(paper.refinement_network) == [(256, 4 * z + 2 * g), (256, 256), (8 * z, 256), (8 * z, 2 * z)]
     layer = [(3 * 256, 256), (256, 256), (1024, 256), (256, 1024)]
     assert weights(paper.prior) == [(7, 256), (256, 2 * z), *layer * 3, (2 * z, 256)]
     assert paper.prior.body[0].self_attn.num_heads == 8
-    assert weights(nets.projector, nets.broadcast) == [
-        (512, z + v),
-        (z, 512),
-        (32, z + 2, 3, 3),
-        *[(32, 32, 3, 3)] * 3,
-        (4, 32, 1, 1),
-    ]
+    convolutions = [(32, z + 2, 3, 3), *[(32, 32, 3, 3)] * 3, (4, 32, 1, 1)]
+    assert weights(paper.decoder) == [(512, z + v), (z, 512), *convolutions]
 
 
 def test_the_paper_recipe(paper):
@@ -61,7 +46,7 @@ def test_the_paper_recipe(paper):
     assert (learning_rate(stages[0], 0, 0), learning_rate(stages[0], 300_000, 1)) == pytest.approx((2e-4, 2e-4 * 0.73))
     assert paper.prior not in stages[0].modules
     assert stages[1].modules == [paper.prior]
-    assert rising_weights(5) == pytest.approx(np.arange(1, 6) / 15)
+    np.testing.assert_allclose(mean_over_iterations(torch.eye(5).unbind()), np.arange(1, 6) / 15)
 
 
 @pytest.mark.unchecked_shapes
@@ -76,23 +61,42 @@ def test_the_paper_preset_overfits_two_scenes(clevr, tmp_path):
     assert error < 0.3 * (views.image - views.image.mean(0)).square().mean()  # of ignoring which scene it is
 
 
-def test_bundled_weights_meet_their_targets_and_gain_from_views(model, clevr):
+def test_bundled_weights_have_their_documented_scores_and_gain_from_views(model, clevr):
     one, three = (wholepart.evaluate(model, clevr.subset(range(24)), observe=views) for views in ([0], [0, 3, 6]))
-    assert three["rmse"] < min(0.065, one["rmse"])
-    assert three["miou"] > max(0.76, one["miou"])
-    assert three["object_iou"] > 0.72
+    assert three["rmse"] < 0.038
+    assert three["miou"] > 0.895
+    assert three["object_iou"] > 0.885
+    assert three["count"] > 0.95
+    assert three["rmse"] < one["rmse"] < 0.073
+    assert three["miou"] > one["miou"] > 0.76
 
 
 def test_refinement_improves_the_likelihood(model, clevr):
-    seen = model.observe(clevr[:8].select([0, 3, 6]).to(DEVICE))
+    observation = model.observe(clevr[:8].select([0, 3, 6]).to(DEVICE))
     with torch.no_grad():
-        costs = model.posterior(seen, model.pixels(seen, training=False), draw=False).costs
-    assert (torch.stack([cost.nll.mean() for cost in costs]).diff() < 0).all()
+        decodings = model.posterior(observation, sample=False, training=True).decodings
+    assert len(decodings) == 4
+    assert (torch.stack([decoding.nll.mean() for decoding in decodings]).diff() < 0).all()
 
 
-def test_the_structured_prior_invents_solid_objects(model):
-    whole = torch.randn(32, model.config.global_latent)
-    with_prior, without = (model.generate(whole, structured=structured, seed=0) for structured in (True, False))
+def test_the_learned_camera_recovers_the_true_cameras_projections(model, clevr):
+    """Its world is arbitrary, but three views of a true point must still meet in it, and predict the other seven."""
+    cameras = clevr[0].cameras
+    points = torch.from_numpy(clevr.arrays(range(8), ["position"])["position"]).flatten(0, 1)
+    points = points[points.isfinite().all(1)]
+    x, y, z, _ = (cameras.pose.inverse() @ torch.nn.functional.pad(points, (0, 1), value=1).T).unbind(1)
+    fx, fy, cx, cy = cameras.intrinsics.T[..., None]
+    true = (torch.stack([cx + fx * x / -z, cy - fy * y / -z], -1)[None] - 32) / 32
+    with torch.no_grad():
+        learned = model.decoder.projections(cameras.viewpoint[None].to(DEVICE)).cpu()
+    weight = torch.zeros(true.shape[:3]).index_fill(1, torch.tensor([0, 3, 6]), 1)
+    _, squared_error, _ = triangulate(learned, Landmarks(true, weight, weight))
+    assert 32 * squared_error.sqrt().median() < 1  # pixel
+
+
+def test_the_structured_prior_samples_solid_objects(model):
+    noise = torch.randn(32, model.config.global_latent)
+    with_prior, without = (model.generate(noise, structured=structured, seed=0) for structured in (True, False))
     assert 3.5 < with_prior.count.float().mean() < 5.5
     undecided = [((scenes.presence - 0.5).abs() < 0.45).float().mean() for scenes in (with_prior, without)]
     assert undecided[0] < 0.05

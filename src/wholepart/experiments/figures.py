@@ -11,8 +11,8 @@ from torch import Tensor
 
 from wholepart.evaluation.predict import uncertainty as variance
 from wholepart.experiments.plan import THREE, Plan, Run, slug
-from wholepart.models.mulmon.model import MulMON
-from wholepart.models.welis.model import WeLIS
+from wholepart.models.mulmon.paper import MulMON
+from wholepart.models.welis.paper import WeLIS
 from wholepart.scene import Scene
 from wholepart.sheets import captioned, save_sheets, sheet
 from wholepart.visualise.pictures import prediction_sheet, sample_sheet

@@ -10,7 +10,7 @@ from wholepart.evaluation.frechet import TITLES, Network, between, check_install
 from wholepart.experiments.inference import scores
 from wholepart.experiments.plan import THREE, VARIANTS, Plan, Run
 from wholepart.experiments.tables import Scores, table
-from wholepart.models.mulmon.model import MulMON
+from wholepart.models.mulmon.paper import MulMON
 from wholepart.scene import Scene
 
 VIEWS = 3  # of each scene

@@ -47,9 +47,9 @@ def _paper(package: str, class_name: str) -> dict[str, tuple[str, str]]:
 MODELS = {
     "tabletop3d": Family(TABLETOP3D, "wholepart.models.tabletop3d.model", "Tabletop3D"),
     "welis3d": Family(WELIS3D, "wholepart.models.welis3d.model", "WeLIS3D"),
-    "welis": Family(WELIS, "wholepart.models.welis.model", "WeLIS"),
+    "welis": Family(WELIS, "wholepart.models.welis.fast", "FastWeLIS", _paper("welis", "WeLIS")),
     "gmioo": Family(GMIOO, "wholepart.models.gmioo.fast.model", "FastGMIOO", _paper("gmioo", "GMIOO")),
-    "mulmon": Family(MULMON, "wholepart.models.mulmon.model", "MulMON"),
+    "mulmon": Family(MULMON, "wholepart.models.mulmon.fast", "FastMulMON", _paper("mulmon", "MulMON")),
     "air": Family(AIR, "wholepart.models.air.fast", "FastAIR", _paper("air", "AIR")),
     "nem": Family(NEM, "wholepart.models.nem.fast", "FastNEM", _paper("nem", "NEM")),
 }

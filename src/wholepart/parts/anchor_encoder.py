@@ -6,12 +6,13 @@ from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.geometry.projection import extent, project
-from wholepart.images import read_maps
+from wholepart.images import read_maps, resize
 from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors
 from wholepart.parts.colours import standardised_colour
 from wholepart.parts.layers import mlp
 
 FEATURES = 16  # of the convolutional network
+SMALLEST_SIDE = 4  # that its two strides can take. A narrower image is stretched.
 DIRECT = 4  # numbers that are read straight from the image: the amount of foreground, and the colour
 GEOMETRY = 12  # the camera's two lateral axes, the anchor, its image coordinates and its depth
 NEAR = 5  # points at which the foreground is read: the anchor's own, and four at half an object scale from it
@@ -53,6 +54,7 @@ class AnchorEncoder(nn.Module):
         points = anchors.points.expand(len(camera), -1, -1)
         corner = extent(image.shape[-2:], image.device)
         xy, depth = project(camera, points)  # (B, V, N, 2) and (B, V, N, 1)
+        residual = resize(residual, (max(SMALLEST_SIDE, image.shape[-2]), max(SMALLEST_SIDE, image.shape[-1])))
         features = self.cnn((4 * residual.flatten(0, 1)).contiguous(memory_format=torch.channels_last))
         features = read_maps(features.unflatten(0, camera.shape[:2]), xy / corner).mT  # (B, V, N, FEATURES)
 

@@ -34,5 +34,6 @@ def distance(difference: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B H W"]:
 
 def strongest_colour(residual: Float[Tensor, "B 3 H W"], weight: Float[Tensor, "B 1 H W"]) -> Float[Tensor, "B 3 1 1"]:
     """The median colour of the few cells with the most weight. A mean would mix two objects' colours."""
-    best = weight[:, :, ::2, ::2].flatten(2).topk(STRONGEST_CELLS, sorted=False).indices
+    weight = weight[:, :, ::2, ::2].flatten(2)
+    best = weight.topk(min(STRONGEST_CELLS, weight.shape[2]), sorted=False).indices
     return residual[:, :, ::2, ::2].flatten(2).gather(2, best.expand(-1, 3, -1)).median(2).values[..., None, None]

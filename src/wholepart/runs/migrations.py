@@ -90,10 +90,76 @@ _SINGLE_IMAGE_MODELS = [
     ),
 ]
 
-_ANCHORS = {
-    "networks.places.anchors": "networks.anchors.points",
-    "networks.places.radius": "networks.anchors.object_scale",
+_BROADCAST_DECODER = {"networks.projector": "decoder.projector", "networks.broadcast": "decoder.broadcast"}
+_PATCH_DECODER = {
+    "networks.viewpoint_mean": "decoder.viewpoint_mean",
+    "networks.viewpoint_scale": "decoder.viewpoint_scale",
+    "networks.backdrop.start": "decoder.background.bias",
+    "networks.backdrop.net": "decoder.background.net",
+    "networks.lens.linear": "decoder.camera.linear",
+    "networks.lens.bend": "decoder.camera.correction",
+    "networks.places.anchors": "decoder.anchors.points",
+    "networks.places.radius": "decoder.anchors.object_scale",
+    "networks.patches.depth_gain": "decoder.patches.depth_gain",
+    "networks.patches.own": "decoder.patches.object_net",
+    "networks.patches.outlook": "decoder.patches.view_net",
+    "networks.patches.project": "decoder.patches.trunk",
+    "networks.patches.frame": "decoder.patches.placement_head",
+    "networks.patches.patch": "decoder.patches.patch_head",
 }
+
+_SLOT_MODELS = [
+    Renames("welis", {"prior.choice": "prior.mixture_head"}),
+    Renames(
+        "welis",
+        {
+            **_BROADCAST_DECODER,
+            "networks.cnn": "global_encoder.cnn",
+            "networks.embedding": "global_encoder.viewpoint_embedding",
+            "networks.expert": "global_encoder.head",
+            "networks.sequence": "sequential_encoder.lstm",
+            "networks.slot": "sequential_encoder.head",
+            "networks.evidence": "refinement_network.mlp",
+            "networks.update": "refinement_network.lstm",
+        },
+        when=_PAPER,
+    ),
+    Renames(
+        "welis",
+        {
+            **_PATCH_DECODER,
+            "networks.backdrop_log_variance": "global_encoder.background_log_variance",
+            "networks.encoder.cnn": "global_encoder.anchor_encoder.cnn",
+            "networks.encoder.cell": "global_encoder.anchor_encoder.head",
+            "networks.sequence": "sequential_encoder",
+            "networks.sequence.reader.read": "sequential_encoder.reader.net",
+            "networks.sequence.sequence": "sequential_encoder.lstm",
+            "networks.sequence.slot": "sequential_encoder.head",
+            "networks.evidence": "refinement_network.mlp",
+            "networks.memory": "refinement_network.lstm",
+            "networks.update": "refinement_network.head",
+        },
+        order=["global_encoder.background_log_variance"],
+        when=_FAST,
+    ),
+    Renames(
+        "mulmon",
+        {
+            **_BROADCAST_DECODER,
+            **_PATCH_DECODER,
+            "networks.first": "lambda_0",
+            "networks.embedding": "decoder.embedding",
+            "networks.birth": "initialiser.net",
+            "networks.cnn": "refinement_network.cnn",
+            "networks.notice": "refinement_network.pixel_layer",
+            "networks.code": "refinement_network.mlp",
+            "networks.memory": "refinement_network.lstm",
+            "networks.update": "refinement_network.head",
+            "networks.backgrounds": "ex_post_background",
+            "networks.objects": "ex_post_objects",
+        },
+    ),
+]
 
 _WELIS3D = Renames(
     "welis3d",
@@ -161,16 +227,7 @@ _WELIS3D = Renames(
 STEPS: list[list[Renames]] = [
     [
         *_SINGLE_IMAGE_MODELS,
-        Renames(
-            "welis",
-            _ANCHORS
-            | {
-                "networks.encoder.cell": "networks.encoder.head",
-                "networks.sequence.reader.read": "networks.sequence.reader.net",
-            },
-            when={"networks": "fast"},
-        ),
-        Renames("mulmon", _ANCHORS, when={"networks": "fast"}),
+        *_SLOT_MODELS,
         _WELIS3D,
     ],
 ]

@@ -1,17 +1,16 @@
 """MulMON's settings. The defaults are the ``fast`` preset."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from wholepart.errors import InputError
-from wholepart.models.slots.config import PAPER, SlotConfig
+from wholepart.models.slots.config import ONLY_FAST, PAPER, SlotConfig
 
 
 @dataclass(frozen=True)
 class MulMONConfig(SlotConfig):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.networks == "fast" and not 0 < self.pixels <= 1024:
-            raise InputError("the fast networks compare all pairs of sampled pixels; set pixels from 1 to 1024")
+    """The settings of `MulMON` and `FastMulMON`."""
+
+    requires: ClassVar = {**SlotConfig.requires, "slot_beta": ONLY_FAST}
 
 
 PRESETS = {

@@ -1,18 +1,23 @@
 """The settings that WeLIS and MulMON share. The defaults are those of their ``fast`` presets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from wholepart.errors import InputError
 from wholepart.models.config import Config, bounded
+
+ONLY_FAST = {"networks": ("fast",)}
 
 
 @dataclass(frozen=True)
 class SlotConfig(Config):
+    """The base of the configs of `SlotModel`."""
+
     adjustable: ClassVar = ("iterations", "temperature")
+    requires: ClassVar[Mapping[str, Any]] = dict.fromkeys(("pixels", "pixel_price", "object_price"), ONLY_FAST)
 
     networks: Literal["fast", "paper"] = "fast"
-    """Which encoders, decoder and optimiser to use: the published ones, or those that learn in minutes."""
+    """Which model and optimiser to use: the published ones, or our variant that learns in minutes."""
     slots: int = bounded(8, 2, 64)
     """Mixture components, the background included."""
     latent: int = bounded(16, 12, 512)
@@ -26,9 +31,9 @@ class SlotConfig(Config):
     max_observed: int = bounded(5, 1, 64)
     """The most views observed in a training step. Inference takes any number."""
     queries: int = bounded(2, 0, 64)
-    """The most unobserved views scored in a training step."""
+    """The most novel views scored in a training step."""
     pixels: int = bounded(192, 0, 1 << 18)
-    """Pixels scored in each view of a training step; 0 scores all. Only the fast networks can sample."""
+    """Pixels scored in each view of a training step; 0 scores all (fast networks)."""
     viewpoint_noise: float = bounded(0.0, 0, 1)
     """Standard deviation of the noise on viewpoint vectors in training."""
     beta: float = bounded(0.02, 1e-4, 100)
@@ -36,16 +41,11 @@ class SlotConfig(Config):
     slot_beta: float = bounded(0.1, 0, 100)
     """Weight of the slots' KL to N(0, I), which keeps codes compact while no prior is fitted to them."""
     pixel_price: float = bounded(0.15, 0, 100)
-    """Nats charged for each pixel that an object takes from the background (fast networks)."""
+    """Sparsity penalty, in nats, on each pixel that an object takes from the background (fast networks)."""
     object_price: float = bounded(5.0, 0, 1e4)
-    """Nats charged for each object (fast networks)."""
+    """Sparsity penalty, in nats, on each object (fast networks)."""
     temperature: float = bounded(0.5, 0, 2)
-    """Scales the noise of a slot drawn from the prior, when inventing scenes."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.networks == "paper" and self.pixels:
-            raise InputError("the paper's networks score whole images; set pixels to 0, or use the paper preset")
+    """Scales the noise of a slot that is sampled from the prior."""
 
 
 # The published recipe, which both models follow.

@@ -1,77 +1,110 @@
 """A scene of slots, of which one is the background, and the decoder that draws them."""
 
-from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.rendering.mixture import Layers
+from wholepart.models.rig import Rig
+from wholepart.models.slots.decoder import SlotDecoder
+from wholepart.models.slots.frozen import frozen_copy
+from wholepart.rendering.pixels import Pixels
 from wholepart.scene import Rendering, Scene
+
+ABSENT_LOGIT = -1e4
+LOWEST_LOGIT = -30  # keeps the sigmoid off its slow path for very negative numbers
 
 
 @dataclass(repr=False, eq=False)
 class SlotScene(Scene):
-    background_latent: Tensor
-    """(Z,): the code of the background's slot."""
-    background_slot: Tensor
+    """The scene of WeLIS and MulMON. Its `latent` holds the slots other than the background's."""
+
+    background_latent: Float[Tensor, "*S Z"]
+    background_slot: Int[Tensor, "*S"]
     """Where the background stood among the model's slots; the objects keep their order."""
-    decode: Callable[[Tensor, Cameras], Layers]
-    """Draws slots (B, K + 1, Z), the background first, at every pixel of the cameras' images."""
+    decoder: SlotDecoder
+    """The model's own if the scene was made with gradients. Else a copy, which further training does not change."""
+    rig: Rig
+    """It turns cameras into the viewpoint vectors that the decoder takes."""
 
     @staticmethod
     def of(
-        slots: Tensor,
-        whole: Tensor | None,
+        slots: Float[Tensor, "B K Z"],
+        global_latent: Float[Tensor, "B G"] | None,
         cameras: Cameras,
-        decode: Callable[[Tensor, Cameras], Layers],
-        *,
-        background_first: bool,
+        decoder: SlotDecoder,
+        rig: Rig,
     ) -> "SlotScene":
         """Tells background, objects and unused slots apart by what they show in `cameras`.
 
-        Unless it is known to come first, the background is the slot that covers the most. An object's presence is its
-        highest opacity against the background, anywhere in these views.
+        Unless the decoder keeps a slot for it, the background is the slot that covers the most. An object's presence is
+        its highest opacity against the background, anywhere in these views.
         """
-        logit = torch.stack([decode(slots, cameras.select([view])).logit[:, 0] for view in range(cameras.num_views)], 1)
+        pixels = Pixels.grid(decoder.presence_size, slots.device)
+        viewpoints = rig.viewpoint(cameras).split(1, 1)  # One view at a time bounds the decoder's memory.
+        logit = torch.cat([decoder.for_views(one, pixels)(slots).logit for one in viewpoints], 1)  # (B, V, K, P)
         valid = cameras.valid[:, :, None]
-        area = (logit.softmax(2).sum(-1) * valid).sum(1)
-        background = torch.zeros_like(area.argmax(1)) if background_first else area.argmax(1)
-        order = (
-            (torch.arange(slots.shape[1], device=slots.device) != background[:, None])
-            .byte()
-            .argsort(dim=1, stable=True)
+        if decoder.has_background_slot:
+            background = torch.zeros(len(slots), dtype=torch.long, device=slots.device)
+        else:
+            background = (logit.softmax(2).sum(-1) * valid).sum(1).argmax(1)
+        opacity = (logit - logit.take_along_dim(background[:, None, None, None], 2)).amax(-1).sigmoid()  # (B, V, K)
+
+        is_object = torch.arange(slots.shape[1], device=slots.device) != background[:, None]
+        background_first = is_object.byte().argsort(dim=1, stable=True)
+        presence = (opacity * valid).amax(1).gather(1, background_first[:, 1:])
+        slots = slots.take_along_dim(background_first[..., None], 1)
+        return SlotScene(
+            presence=presence,
+            latent=slots[:, 1:],
+            global_latent=global_latent,
+            cameras=cameras,
+            background_latent=slots[:, 0],
+            background_slot=background,
+            decoder=decoder if torch.is_grad_enabled() else frozen_copy(decoder),
+            rig=rig,
+            full=(presence > 0.5).all(1),
         )
-        opacity = (logit - logit.take_along_dim(background[:, None, None, None], 2)).amax(-1).sigmoid()
-        presence, slots = (opacity * valid).amax(1).gather(1, order), slots.take_along_dim(order[..., None], 1)
-        full = (presence[:, 1:] > 0.5).all(1)
-        return SlotScene(presence[:, 1:], slots[:, 1:], whole, cameras, slots[:, 0], background, decode, full=full)
 
     def recoded(self, latent: Tensor) -> "SlotScene":
         return replace(self, latent=latent)
 
+    def to(self, device: torch.device | str) -> Self:
+        """On another device, the scene gets a frozen copy of its decoder there."""
+        moved = super().to(device)
+        if moved.presence.device != self.presence.device:
+            moved.decoder = deepcopy(self.decoder).requires_grad_(False).to(device)
+        return moved
+
     def _draw(self, cameras: Cameras) -> Rendering:
         assert cameras.size is not None
         size = cameras.size
-        layers = self.decode(torch.cat([self.background_latent[:, None], self.latent], 1), cameras)
-        absent = ~self.present[:, None, :, None]
-        lead = (layers.logit[:, :, 1:] - layers.logit[:, :, :1]).masked_fill(absent, -1e4)
-        best, owner = lead.max(2)
-        background = layers.colour[:, :, 0] / (1 if layers.shade is None else layers.shade[:, :, None])
+        self.rig.check_aspect(size)
+        decode = self.decoder.for_views(self.rig.viewpoint(cameras), Pixels.grid(size, self.latent.device))
+        layers = decode(torch.cat([self.background_latent[:, None], self.latent], 1))
+        is_absent = ~self.present[:, None, :, None]  # (B, 1, K, 1)
+        # An object's logit against the background's gives its mask as if no other object hid it.
+        amodal_logit = (layers.logit[:, :, 1:] - layers.logit[:, :, :1]).masked_fill(is_absent, ABSENT_LOGIT)
+        highest, owner = amodal_logit.max(2)  # (B, V, P)
+        unshaded = layers.colour[:, :, 0] / (1 if layers.shade is None else layers.shade[:, :, None])
         order = None
         if layers.nearness is not None:
-            order = (-layers.nearness).masked_fill(absent[..., 0], torch.inf).argsort(dim=-1, stable=True).argsort(-1)
+            depth = (-layers.nearness).masked_fill(is_absent[..., 0], torch.inf)
+            order = depth.argsort(dim=-1, stable=True).argsort(-1)
 
-        def picture(colour: Tensor) -> Tensor:
+        def as_image(colour: Tensor) -> Tensor:
             return colour.clamp(0, 1).mT.unflatten(-2, size)
 
         return Rendering(
-            image=picture(layers.blend()),
-            label=((owner + 1) * (best > 0)).unflatten(-1, size),
+            image=as_image(layers.blend()),
+            label=((owner + 1) * (highest > 0)).unflatten(-1, size),
             owner=(owner + 1).unflatten(-1, size),
-            amodal=(lead.clamp(min=-30).sigmoid() * ~absent).unflatten(-1, size),
-            appearance=picture(layers.colour[:, :, 1:] * ~absent[..., None]),
-            background=picture(background),
+            amodal=(amodal_logit.clamp(min=LOWEST_LOGIT).sigmoid() * ~is_absent).unflatten(-1, size),
+            appearance=as_image(layers.colour[:, :, 1:] * ~is_absent[..., None]),
+            background=as_image(unshaded),
             order=order,
         )
