@@ -158,6 +158,7 @@ def test_inference_is_deterministic_in_any_mode_and_leaves_no_trace(model, views
             model.infer(views.map(torch.clone)).latent, expected, atol=1e-3 * (DEVICE != "cpu"), rtol=0
         )
     assert not torch.equal(model.infer(views, seed=1).latent, expected)
+    assert not expected.is_inference()
     assert torch.equal(torch.get_rng_state(), state)
     assert all(parameter.grad is None for parameter in model.parameters())
 

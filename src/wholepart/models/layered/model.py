@@ -119,8 +119,10 @@ class LayeredModel(Model):
 
     def _infer(self, views: Views, *, draw: bool) -> LayeredScene:
         image = self.images(views)
-        pieces = [self.find(chunk, draw=draw) for chunk in image.split(CPU_CHUNK if image.is_cpu else GPU_CHUNK)]
-        found = pieces[0] if len(pieces) == 1 else concatenated(pieces)
+        # Inference mode is faster. Joining the pieces copies them into tensors that autograd can use later.
+        with torch.inference_mode(not torch.is_grad_enabled()):
+            pieces = [self.find(chunk, draw=draw) for chunk in image.split(CPU_CHUNK if image.is_cpu else GPU_CHUNK)]
+        found = concatenated(pieces)
         presence = found.presence.bernoulli() if draw else found.presence
         return _scene(presence, found.latent, found.background_latent, found.stack, views.cameras)
 

@@ -15,6 +15,7 @@ from wholepart.models.slots.frozen import frozen_copy
 from wholepart.rendering.pixels import Pixels
 from wholepart.scene import Rendering, Scene
 
+CHUNK_PIXELS = 1 << 13  # decoded at once, unless one view of each scene has more
 ABSENT_LOGIT = -1e4
 LOWEST_LOGIT = -30  # keeps the sigmoid off its slow path for very negative numbers
 
@@ -45,8 +46,8 @@ class SlotScene(Scene):
         its highest opacity against the background, anywhere in these views.
         """
         pixels = Pixels.grid(decoder.presence_size, slots.device)
-        viewpoints = rig.viewpoint(cameras).split(1, 1)  # One view at a time bounds the decoder's memory.
-        logit = torch.cat([decoder.for_views(one, pixels)(slots).logit for one in viewpoints], 1)  # (B, V, K, P)
+        chunks = rig.viewpoint(cameras).split(max(1, CHUNK_PIXELS // (len(slots) * len(pixels.uv))), 1)
+        logit = torch.cat([decoder.for_views(chunk, pixels)(slots).logit for chunk in chunks], 1)  # (B, V, K, P)
         valid = cameras.valid[:, :, None]
         if decoder.has_background_slot:
             background = torch.zeros(len(slots), dtype=torch.long, device=slots.device)
