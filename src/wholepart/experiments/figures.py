@@ -17,7 +17,10 @@ from wholepart.scene import Scene
 from wholepart.sheets import captioned, save_sheets, sheet
 from wholepart.visualise.pictures import prediction_sheet, sample_sheet
 
-ROWS, NEIGHBOURHOOD, DRAWS, DIMENSIONS = 4, 0.3, 20, 16
+ROWS = 4  # scenes in a figure
+NEIGHBOURHOOD = 0.3  # the standard deviation of Figure 6's perturbation of the global latent
+POSTERIOR_SAMPLES = 20  # for a map of uncertainty, as in MulMON's code
+DIMENSIONS = 16  # of a latent that are traversed, at most
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def samples(run: Run) -> Iterator[Image.Image]:
     model = run.model
     scenes = model.sample(12, seed=0)
     yield sample_sheet(scenes[:ROWS])
-    panels = {"invented scenes": _glance(scenes)}
+    panels = {"sampled scenes": _glance(scenes)}
     if isinstance(model, WeLIS):
         assert scenes.global_latent is not None
         panels["the same z^g, without the Structured Prior"] = _glance(
@@ -58,16 +61,16 @@ def samples(run: Run) -> Iterator[Image.Image]:
 
 def global_latent(run: Run) -> Iterator[Image.Image]:
     """Along a row only the global latent changes: all other noise is the same. Its length stays that of N(0, I)."""
-    if (whole := run.model.sample(ROWS, seed=0).global_latent) is None:
+    if (latent := run.model.sample(ROWS, seed=0).global_latent) is None:
         return
-    noise = torch.randn(ROWS, 5, whole.shape[1], generator=torch.Generator().manual_seed(1)).to(whole.device)
+    noise = torch.randn(ROWS, 5, latent.shape[1], generator=torch.Generator().manual_seed(1)).to(latent.device)
     near = torch.cat(
-        [whole[:, None], (whole[:, None] + NEIGHBOURHOOD * noise[:, 1:]) / math.hypot(1, NEIGHBOURHOOD)], 1
+        [latent[:, None], (latent[:, None] + NEIGHBOURHOOD * noise[:, 1:]) / math.hypot(1, NEIGHBOURHOOD)], 1
     )
-    angle = torch.linspace(0, math.pi / 2, 8, device=whole.device)[:, None]
+    angle = torch.linspace(0, math.pi / 2, 8, device=latent.device)[:, None]
     panels = {
         "z^g, and four near it": near,
-        "towards another z^g": angle.cos() * whole[:, None] + angle.sin() * noise[:, :1],
+        "towards another z^g": angle.cos() * latent[:, None] + angle.sin() * noise[:, :1],
     }
 
     def pictures(rows: Tensor) -> Tensor:
@@ -84,7 +87,7 @@ def uncertainty(run: Run) -> Iterator[Image.Image]:
     panels = {"truth (unseen)": views.image[:, query]}
     for count in (1, 2, 5):
         seen, cameras = views.select(run.observed(count)), views.cameras.select(query)
-        spread = variance([run.model.infer(seen, seed=seed) for seed in range(DRAWS)], cameras).cpu()
+        spread = variance([run.model.infer(seen, seed=seed) for seed in range(POSTERIOR_SAMPLES)], cameras).cpu()
         heat = torch.from_numpy(colormaps["hot"]((((spread + 1e-6).log10() + 6) / 4).numpy())[..., :3]).float()
         panels[f"from {seen.num_views}: mean, variance"] = torch.cat(
             [run.model.infer(seen).render(cameras).image.cpu(), heat], 1

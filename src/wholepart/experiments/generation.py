@@ -1,4 +1,4 @@
-"""WeLIS's experiments on how near invented scenes come to real ones."""
+"""WeLIS's experiments on how near sampled scenes come to real ones."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -34,7 +34,7 @@ def ablations(plan: Plan) -> str:
 
     grid = plan.grid([name for name in VARIANTS if name not in THREE[1:]], ["clevr-aug"])
     columns = {f"{name} {count}": places for name, places in (("rmse", 4), ("miou", 3)) for count in (1, 3, 5)}
-    about = f"New views from 1, 3 and 5; then the {TITLES[plan.network]}.\n\n"
+    about = f"Novel views from 1, 3 and 5; then the {TITLES[plan.network]}.\n\n"
     return about + table(grid, measure, columns | {"invented": 1, "floor": 1})
 
 
@@ -43,7 +43,7 @@ def distances(run: Run) -> Scores:
 
 
 def _distances(run: Run) -> Scores:
-    """Invented scenes are seen through the test scenes' own cameras."""
+    """Sampled scenes are seen through the test scenes' own cameras."""
     network, count, views = run.plan.network, len(run.test), tuple(run.observed(VIEWS))
     training, real = (_real(part, count, views, network) for part in run.plan.splits(run.data))
 

@@ -48,7 +48,7 @@ def flow(plan: Plan) -> str:
         return found | ({"failed %": 100 * (found["object_iou"] < FAILURE)} if "object_iou" in found else {})
 
     grid = plan.grid(("welis", "welis-no-flow"), seeds=range(4))
-    about = f"New views from three. A run has failed if its object IoU is under {FAILURE}.\n\n"
+    about = f"Novel views from three. A run has failed if its object IoU is under {FAILURE}.\n\n"
     return about + table(grid, measure, PLOTTED | {"object_iou": 3, "failed %": 0})
 
 

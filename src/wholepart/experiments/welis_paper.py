@@ -10,8 +10,8 @@ from wholepart.experiments.plan import THREE, Plan
 from wholepart.files import replacing
 
 FIGURES = (
-    Figure("new-views", figures.new_views, "Figures 3 and 8: new views and masks from three observed views."),
-    Figure("samples", figures.samples, "Figures 4 and 5: invented scenes.", ("welis", "welis-no-flow", *THREE[1:])),
+    Figure("new-views", figures.new_views, "Figures 3 and 8: novel views and masks from three observed views."),
+    Figure("samples", figures.samples, "Figures 4 and 5: sampled scenes.", ("welis", "welis-no-flow", *THREE[1:])),
     Figure("latent", figures.global_latent, "Figures 6 and 9: the global latent.", ("welis", "welis3d")),
     Figure(
         "uncertainty", figures.uncertainty, "Variance over 20 posterior samples, from 1e-6 (black) to 1e-2 (white)."

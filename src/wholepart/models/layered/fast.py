@@ -12,7 +12,7 @@ LOGIT_WEIGHT = 0.01  # of the squared logits of presence, which keeps them from 
 
 
 def ramp_at(step: int) -> float:
-    """The weight of the priors. At full strength from the start, they would switch every object off."""
+    """The weight of the priors. It lets objects learn before they are charged for."""
     return min(1.0, step / RAMP_STEPS)
 
 

@@ -121,7 +121,7 @@ class NEM(LayeredModel):
             responsibility = self.initial_responsibilities(len(residual), None)
         else:
             responsibility = self.initial_responsibilities(1, torch.Generator().manual_seed(0)).expand(*batch, -1, -1)
-        inputs = (residual if corrupted is None else corrupted).repeat_interleave(self.config.slots, 0)  # (N, 3, H, W)
+        inputs = (residual if corrupted is None else corrupted)[:, None].expand(*batch, -1, -1, -1).flatten(0, 1)
         state = residual.new_zeros(len(inputs), self.groups[0])
         mean = torch.zeros_like(inputs)
         for _ in range(self.config.iterations):

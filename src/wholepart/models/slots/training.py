@@ -17,5 +17,5 @@ def mean_over_iterations(losses: Sequence[Float[Tensor, "*batch"]]) -> Float[Ten
 
 
 def ramp_at(step: int) -> float:
-    """The weight of the regularisers that the papers do not have. At once, they would switch every object off."""
+    """The weight of the regularisers that the papers do not have. It lets objects learn before they are charged for."""
     return min(1.0, step / RAMP_STEPS)

@@ -83,6 +83,7 @@ class Slot(Bundle):
 class ObjectNetworks(nn.Module):
     """All slots and all passes share them. They run through a `BFloat16Runner`, which lasts for one inference."""
 
+    log_variance_offset: Float[Tensor, " Z"]
     window_side: Float[Tensor, ""]
     """Of a usual object's window, in pixels."""
     contrast: Float[Tensor, ""]
@@ -108,6 +109,9 @@ class ObjectNetworks(nn.Module):
         self.texture_decoder = mlp(TEXTURE_SIZE, 128, 3 * (cells // 2) ** 2, gain=0.1) if config.textured else None
         with torch.no_grad():
             self.shape_decoder[-1].bias.copy_(soft_blob(cells).flatten() / LOGIT_UNIT)  # type: ignore[operator]
+        offsets = SHIFT_LOG_VARIANCE, SCALE_LOG_VARIANCE, CODE_LOG_VARIANCE, COLOUR_LOG_VARIANCE, CODE_LOG_VARIANCE
+        offset = torch.tensor(offsets, dtype=torch.float32).repeat_interleave(torch.tensor(self.sizes))
+        self.register_buffer("log_variance_offset", offset, persistent=False)
         self.register_buffer("window_side", torch.tensor(0.5 * max(size)))
         self.register_buffer("contrast", torch.tensor(1.0))
 
@@ -203,6 +207,4 @@ class ObjectNetworks(nn.Module):
         correction = self.contrast * recolour if self.textured else tint * recolour.mean(1, keepdim=True)
         colour = behind + tint + 0.1 * correction
         mean = torch.cat([shift, scale, shape_code, 2 * colour - 1, texture_code], 1)
-        offsets = SHIFT_LOG_VARIANCE, SCALE_LOG_VARIANCE, CODE_LOG_VARIANCE, COLOUR_LOG_VARIANCE, CODE_LOG_VARIANCE
-        offset = torch.cat([mean.new_full((count,), value) for count, value in zip(self.sizes, offsets, strict=True)])
-        return Gaussian(mean, outputs.log_variance + offset)
+        return Gaussian(mean, outputs.log_variance + self.log_variance_offset)
