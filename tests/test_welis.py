@@ -103,6 +103,13 @@ def test_the_structured_prior_samples_solid_objects(model):
     assert undecided[0] < undecided[1]
 
 
+def test_scenes_share_one_frozen_decoder_which_moves_with_them(model, clevr):
+    first, second = (model.infer(clevr[i].select([0])) for i in range(2))
+    assert first.decoder is second.decoder is not model.decoder
+    assert {tensor.device.type for tensor in first.to("meta").decoder.state_dict().values()} == {"meta"}
+    assert first.render().image.isfinite().all()
+
+
 def test_poses_stand_in_for_viewpoint_vectors(model, clevr):
     views = clevr[0]
     derived = model.infer(Views(views.image, views.cameras.pose))

@@ -45,8 +45,8 @@ def gmioo_table(
 ) -> str:
     """Trains and scores what `out` does not hold yet, and gives the table of all that it then holds."""
     for chosen, known in ((sets, TEN), (models, MODELS)):
-        for name in set(chosen) - set(known):
-            raise InputError(f"the table has no {name!r}; choose from {', '.join(known)}")
+        if unknown := [name for name in chosen if name not in known]:
+            raise InputError(f"the table has no {unknown[0]!r}; choose from {', '.join(known)}")
     tests = {name: read_sprites(name, "test").subset(range(scenes)) for name in sets}
     for model in models:
         spend = budget if model == "gmioo" else baseline_budget
