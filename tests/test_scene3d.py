@@ -1,6 +1,5 @@
-"""The 3D scene's edits, file and export, for each kind of Gaussians."""
+"""The 3D scene's edits, file and meshes, for each kind of Gaussians."""
 
-import json
 import math
 from dataclasses import replace
 
@@ -9,46 +8,15 @@ import pytest
 import torch
 import trimesh
 from conftest import DEVICE
+from made_scenes import SPACING, cup, in_another_world, splat_scene, surfels_of
 from scipy.spatial.transform import Rotation
 
 import wholepart
 from wholepart import Cameras, InputError, Scene3D
-from wholepart.exporters.folder import in_world
-from wholepart.geometry.similarity import similarity, transformed_poses
+from wholepart.geometry.similarity import similarity
 from wholepart.scene3d.splats import Splats
-from wholepart.scene3d.table import Table
 from wholepart.tensor_file import read_tensors, write_tensors
 from wholepart.visualise.turntable import scene_orbit
-
-SPACING = 0.012
-
-
-def surfels_of(mesh, owner=0, spacing=SPACING, colour=(0.8, 0.2, 0.2)):
-    """Scattered over a mesh at random, which leaves wider gaps than a model does."""
-    points, face = trimesh.sample.sample_surface(mesh, round(mesh.area / spacing**2), seed=0)
-    normals = torch.tensor(mesh.face_normals[face] * spacing**2).float()
-    colours = torch.tensor(colour).expand(len(points), 3)
-    return Splats.surfels(torch.tensor(points).float(), normals, spacing, colours, torch.full((len(points),), owner))
-
-
-def cup(wall):
-    """Of radius 0.15 and height 0.3, with its wall and its base `wall` thick."""
-    outline = [[0, 0], [0.15, 0], [0.15, 0.3], [0.15 - wall, 0.3], [0.15 - wall, wall], [0, wall]]
-    return trimesh.creation.revolve(np.array(outline), sections=48)
-
-
-def splat_scene(cameras, to_world):
-    """A box, a ball and a tall box on a grey table."""
-    meshes = [
-        trimesh.creation.box([0.4, 0.2, 0.2]).apply_translation([0.4, 0, 0.1]),
-        trimesh.creation.icosphere(3, 0.15).apply_translation([-0.3, 0.3, 0.15]),
-        trimesh.creation.box([0.15, 0.25, 0.4]).apply_translation([-0.2, -0.4, 0.2]),
-    ]
-    first, second, third = (
-        surfels_of(mesh, k, 0.015, np.roll([0.8, 0.2, 0.2], k).tolist()) for k, mesh in enumerate(meshes)
-    )
-    table = Table.plain(torch.full((3,), 0.5))
-    return Scene3D(torch.ones(3), torch.zeros(3, 0), None, cameras, first.joined(second).joined(third), table, to_world)
 
 
 @pytest.fixture(scope="module")
@@ -67,15 +35,6 @@ def scenes(model, clevr):
 @pytest.fixture(params=["blobs", "splats"])
 def scene(request, scenes):
     return scenes[request.param]
-
-
-def in_another_world(scene):
-    """The same scene, turned, 100 times as large and far away; and that transform."""
-    rotation = torch.tensor(Rotation.random(random_state=0).as_matrix())
-    change = similarity(rotation, 100.0, torch.tensor([700.0, -300, 50]).double()).to(DEVICE)
-    cameras = scene.cameras
-    moved = Cameras(transformed_poses(change, cameras.pose.double()), cameras.intrinsics, size=cameras.size)
-    return replace(scene, to_world=change @ scene.to_world, cameras=moved), change
 
 
 def assert_same_rendering(a, b):
@@ -291,28 +250,6 @@ def test_further_training_changes_no_scene(clevr):
     assert not before[1].requires_grad
 
 
-def test_exported_files_open_in_other_libraries_at_the_right_place(scene, tmp_path):
-    plyfile = pytest.importorskip("plyfile")
-    scene, change = in_another_world(scene.remove(0))
-    wholepart.export(scene, tmp_path)
-    index = json.loads((tmp_path / "scene.json").read_text())
-    assert (index["count"], index["up"]) == (scene.count, pytest.approx((change[:3, 2] / 100).tolist(), abs=1e-3))
-    for thing in index["objects"]:
-        box = np.array([thing["box"]["min"], thing["box"]["max"]])
-        np.testing.assert_allclose(thing["position"], scene.position[thing["label"] - 1].cpu(), atol=1e-3)
-        mesh = trimesh.load(tmp_path / thing["mesh"], force="mesh")
-        assert mesh.is_watertight
-        assert 0.15 < mesh.volume / np.prod(box[1] - box[0]) < 1.3  # positive, so its faces point outwards
-        np.testing.assert_allclose(mesh.bounds, box, atol=25)
-        splats = plyfile.PlyData.read(tmp_path / thing["splat"])["vertex"]
-        np.testing.assert_allclose([splats[axis].mean() for axis in "xyz"], thing["position"], atol=30)
-        np.testing.assert_allclose(sum(splats[f"rot_{i}"] ** 2 for i in range(4)), 1, atol=1e-5)
-    with pytest.raises(InputError, match="--force"):
-        wholepart.export(scene, tmp_path)
-    wholepart.export(scene.remove(1), tmp_path, force=True)
-    assert len(list(tmp_path.glob("*.glb"))) == scene.count - 1
-
-
 def test_a_ply_of_surfels_is_opaque_within_its_outline_under_alpha_blending(scenes, tmp_path):
     """Seen from above without perspective, by the formulas of 3D Gaussian Splatting."""
     plyfile = pytest.importorskip("plyfile")
@@ -372,8 +309,7 @@ def test_a_hole_among_the_surfels_does_not_empty_the_solid():
     assert trimesh.Trimesh(found.vertices, found.faces).volume == pytest.approx(ball.volume, rel=0.03)
 
 
-def test_a_round_splat_is_meshed_as_a_ball(scenes):
+def test_a_round_splat_is_meshed_as_a_ball():
     ball = Splats.round(torch.tensor([[0.2, 0, 0.1]]), torch.tensor([0.1]), torch.rand(1, 3), torch.tensor([0]))
-    scene = replace(scenes["splats"].to("cpu"), presence=torch.ones(1), latent=torch.zeros(1, 0), gaussians=ball)
-    distance = (in_world(scene, 0)[1].vertices - torch.tensor([1.5, 0, 0.5])).norm(dim=1)
-    np.testing.assert_allclose(distance, 0.5, atol=0.005)
+    distance = (ball.mesh().vertices - ball.mean).norm(dim=1)
+    np.testing.assert_allclose(distance, 0.1, atol=0.001)

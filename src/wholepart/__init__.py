@@ -6,7 +6,7 @@ The public names are imported on first use, so that ``wholepart --help`` does no
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
+from wholepart.errors import CollapseWarning, DataWarning, InputError, MisfitError, SlotsFullWarning
 from wholepart.version import __version__
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ __all__ = [
     "CollapseWarning",
     "DataWarning",
     "InputError",
+    "MisfitError",
     "Model",
     "Rendering",
     "Scene",

@@ -15,3 +15,7 @@ class CollapseWarning(UserWarning):
 
 class SlotsFullWarning(UserWarning):
     """A scene uses every slot, so it may have more objects than were found."""
+
+
+class MisfitError(InputError):
+    """A scene does not explain its own views, so its objects were not exported."""

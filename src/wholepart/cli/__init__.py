@@ -21,7 +21,7 @@ COMMANDS = {
     "score": "Score a prediction file against the truth.",
     "sample": "Invent scenes.",
     "view": "Open a page on this machine to look at scenes, edit them and invent new ones.",
-    "export": "Write each object as a Gaussian splat and a mesh.",
+    "export": "Write masks, splats, meshes and files for simulators.",
     "reproduce": "Run a published experiment, and write its tables and figures.",
     "data make": "Generate a set of sprites or of simulated scenes, with all its masks.",
     "data show": "Say what was understood of a data set, check its cameras, and draw some of it.",

@@ -1,30 +1,26 @@
 """``wholepart split``."""
 
-from pathlib import Path
+from typing import Annotated
 
-from wholepart.cli.common import Data, Force, Iterations, NoDepth, Observe, Region, Support, parse
-from wholepart.cli.export import export
+import tyro
+
+from wholepart.cli.common import parse
+from wholepart.cli.export_options import Options
 
 WEIGHTS = "tabletop3d-toys"
 
+Capture = Annotated[
+    str,
+    tyro.conf.arg(metavar="DATA", help="Photos with poses, a folder of bare photos, a video, or a photo with --depth."),
+]
 
-def split(
-    data: Data,
-    /,
-    out: Path,
-    observe: Observe = None,
-    iterations: Iterations = None,
-    no_depth: NoDepth = False,
-    support: Support = None,
-    region: Region = None,
-    force: Force = False,
-) -> None:
-    """Take a capture of things on a table apart into 3D objects. It needs no training.
 
-    Args:
-        out: The folder, which gets a subfolder for each scene.
-    """
-    export(WEIGHTS, data, out, None, observe, None, iterations, no_depth, support, region, force)
+def split(data: Capture, /, options: Options) -> None:
+    """Take a capture of things on a table apart into 3D objects. It needs no training."""
+    from wholepart.sfm.captures import read_with_bare
+
+    job = options.job(WEIGHTS)
+    job.run(options.rgbd_pair(data) or read_with_bare(data))
 
 
 def main(words: list[str]) -> None:

@@ -1,75 +1,86 @@
-"""3D objects as files for other tools, in the user's own world: Gaussian splats, meshes and a JSON index."""
+"""``wholepart.export``, and the folder that a scene is exported to."""
 
-import json
-from dataclasses import replace
+import math
+import os
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from wholepart.errors import InputError
-from wholepart.exporters.files import mesh_file, splat_file
-from wholepart.files import replacing
-from wholepart.geometry.meshes import Mesh
-from wholepart.geometry.similarity import rotation_of, scale_of, similarity
+from wholepart.data.readers.folder import expanded, own_name
+from wholepart.data.scene_set import SceneSet
+from wholepart.errors import InputError, MisfitError
+from wholepart.exporters.contents import OVERVIEW, misfit_of, planned_files, write_contents, write_refusal
+from wholepart.exporters.index import INDEX, listed_files
+from wholepart.exporters.photos import Photos, PhotoSource
+from wholepart.exporters.scale import KnownLength
+from wholepart.folders import Inputs, ResultFolder
 from wholepart.scene import Scene
-from wholepart.scene3d.gaussians import AlphaGaussians
 from wholepart.scene3d.scene import Scene3D
 
-INDEX = "scene.json"
+NOT_3D = "only scenes with 3D objects can be exported; use the model welis3d or tabletop3d"
+POSES = "poses"  # the subfolder in which `split` keeps the poses that it has computed, with a video's frames
 
 
-def export(scene: Scene, out: str | PathLike[str], *, force: bool = False) -> None:
-    """Writes one scene into a folder: ``object-N.ply`` and ``object-N.glb`` for each label N, and ``scene.json``."""
+def export(
+    scene: Scene,
+    out: str | PathLike[str],
+    *,
+    photos: PhotoSource | None = None,
+    names: Sequence[str] | None = None,
+    metres_per_unit: float | None = None,
+    known_length: str | None = None,
+    allow_misfit: bool = False,
+    force: bool = False,
+) -> None:
+    """Writes one scene into a folder, as masks, splats, meshes and files for simulators. docs/export.md lists them.
+
+    Args:
+        photos: the views that get masks, by default the scene's own cameras. A set of one scene, such as
+            ``data.subset([0])``, also brings its names and its units, and gets masks that fit its photos as stored.
+        names: one for each view, for its mask.
+        metres_per_unit: the length of one unit of the scene's world.
+        known_length: in place of that, one length in the scene, such as ``"tallest=21cm"``.
+        allow_misfit: without it, a scene whose ``fit.ok`` is false gets only its overview and its index, and then
+            raises a `MisfitError`.
+        force: whether to replace an earlier export.
+    """
     if not isinstance(scene, Scene3D):
-        raise InputError("only scenes with 3D objects can be exported; use the model welis3d")
+        raise InputError(NOT_3D)
     if scene.batch_size is not None:
         raise InputError("export takes one scene; pick it first, as in scenes[0]")
-    scene, folder = scene.detach().to("cpu"), Path(out)
-    for path in check_export(folder, force=force):
-        path.unlink()
-    boxes = scene.box
-    objects: list[dict[str, Any]] = []
-    for k in scene.present.nonzero()[:, 0].tolist():
-        splats, mesh = in_world(scene, k)
-        names = {"splat": f"object-{k + 1}.ply", "mesh": f"object-{k + 1}.glb"}
-        for name, content in zip(names.values(), (splat_file(splats), mesh_file(mesh)), strict=True):
-            with replacing(folder / name) as target:
-                target.write_bytes(content)
-        facts = {
-            "label": k + 1,
-            "presence": float(scene.presence[k]),
-            "position": boxes[k].mean(0).tolist(),
-            "box": {"min": boxes[k, 0].tolist(), "max": boxes[k, 1].tolist()},
-        }
-        objects.append(facts | names)
-    index = {"count": len(objects), "up": rotation_of(scene.to_world)[:, 2].tolist(), "objects": objects}
-    with replacing(folder / INDEX) as target:
-        target.write_text(json.dumps(index, indent=1) + "\n", "utf-8")
+    scene = scene.detach()
+    views = Photos.of(scene.cameras if photos is None else photos, names)
+    source = photos if isinstance(photos, SceneSet) else None
+    scale = stated_scale(metres_per_unit, known_length) or (None if source is None else source.metres_per_unit)
+    target = export_folder(expanded(out), Inputs([] if source is None else source.source_paths()), force=force)
+    target.check(planned_files(views))
+
+    name = own_name(target.path)
+    misfit = None if allow_misfit else misfit_of(scene)
+    with target.replacing() as folder:
+        if misfit:
+            write_refusal(folder, name, misfit, scene, views)
+        else:
+            write_contents(folder, name, scene, views, scale)
+    if misfit:
+        raise MisfitError(
+            f"no objects were written, since {misfit}. Look at {target.path / OVERVIEW}; "
+            "allow_misfit=True writes them all the same"
+        )
 
 
-def in_world(scene: Scene3D, k: int) -> tuple[AlphaGaussians, Mesh]:
-    """Object k of a scene on the CPU, in the user's world.
-
-    It is turned first, so that the mesh's voxels lie along the world's axes. It is scaled and shifted last, in float64,
-    because a kind of Gaussians may have settings in canonical units, and the world's origin may be far away.
-    """
-    gaussians = scene.gaussians_of(k)
-    turn = similarity(rotation_of(scene.to_world).float(), 1.0, torch.zeros(3))
-    turned = gaussians.transformed(gaussians.owner >= 0, turn)
-    scale, shift = scale_of(scene.to_world), scene.to_world[:3, 3]
-    splats, mesh = turned.for_alpha_blending(), turned.mesh()
-    splats = replace(splats, mean=scale * splats.mean + shift, covariance=scale**2 * splats.covariance)
-    return splats, replace(mesh, vertices=scale * mesh.vertices + shift)
+def stated_scale(metres_per_unit: float | None, known_length: str | None) -> float | KnownLength | None:
+    if metres_per_unit is not None and known_length is not None:
+        raise InputError("the units and a known length both set the scale; give one of them")
+    if metres_per_unit is not None and not 0 < metres_per_unit < math.inf:
+        raise InputError(f"metres_per_unit must be positive, not {metres_per_unit}")
+    return metres_per_unit if known_length is None else KnownLength.parse(known_length)
 
 
-def check_export(folder: Path, *, force: bool) -> list[Path]:
-    """The files of an earlier export in `folder`, which only `force` may replace."""
-    earlier = [
-        *folder.glob(INDEX),
-        *(path for path in folder.glob("object-*") if path.stem[7:].isdigit() and path.suffix in (".ply", ".glb")),
-    ]
-    if earlier and not force:
-        raise InputError(f"{earlier[0]} exists already; choose another folder, or pass --force to replace it")
-    return earlier
+def export_folder(path: Path, inputs: Inputs, *, force: bool) -> ResultFolder:
+    """Readers skip a folder that holds an export, or take its pictures for photos. So it may not hold the data."""
+    if held := inputs.holder(path, ignored=path / POSES):
+        raise InputError(
+            f"{path} holds the input itself ({os.path.basename(held)}); choose another folder for the output"
+        )
+    return ResultFolder(path, INDEX, listed_files, force, inputs)

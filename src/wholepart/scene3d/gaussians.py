@@ -29,6 +29,8 @@ class AlphaGaussians:
     opacity: Float[Tensor, " N"]
     """At the mean."""
     colour: Float[Tensor, "N 3"]
+    view_colour: Float[Tensor, "N 3 3"] | None = None
+    """For each channel, the vector whose product with the unit direction to the eye is added to the colour."""
 
 
 @dataclass(repr=False, eq=False)

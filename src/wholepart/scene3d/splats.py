@@ -85,7 +85,7 @@ class Splats(Gaussians):
         own = self.on_cpu_in_float64()
         axes = own.axes * torch.where(own._is_surfel, BLENDED_WIDENING, 1.0)[:, None, None]
         opacity = 1 - (-BLENDED_GAIN * own.log_density.exp()).exp()
-        return AlphaGaussians(own.mean, axes.mT @ axes, opacity, own.colour.clamp(0, 1))
+        return AlphaGaussians(own.mean, axes.mT @ axes, opacity, own.colour, own.view_colour)
 
     @property
     def _is_surfel(self) -> Tensor:

@@ -105,8 +105,8 @@ class Study:
         """The export of the edited scene, as a ZIP file."""
         with tempfile.TemporaryDirectory() as folder, ZipFile(file := BytesIO(), "w", ZIP_DEFLATED) as archive:
             export(self.scene, folder)
-            for path in sorted(Path(folder).iterdir()):
-                archive.write(path, path.name)
+            for path in sorted(Path(folder).rglob("*")):
+                archive.write(path, path.relative_to(folder))
         return file.getvalue()
 
     def picture(self, mode: str, cameras: Cameras, chosen: int | None) -> Tensor:

@@ -98,6 +98,8 @@ def _find(folder: Folder, listed: str, usual_folder: str, suffixes: Sequence[str
 
 def _photo_and_declared_size(photo: Photo, reduction: int, frame: Frame) -> tuple[Photo, tuple[float, float]]:
     """The photo, turned or not, and the (height, width) that the frame's intrinsics are for."""
+    if frame.get("apply_exif_rotation"):
+        photo = photo.upright()
     if "w" in frame and "h" in frame:
         declared = float(frame["h"]), float(frame["w"])
         return photo.fitting(declared), declared
