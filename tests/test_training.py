@@ -117,9 +117,12 @@ def test_a_non_finite_loss_never_reaches_a_checkpoint(data, tmp_path, monkeypatc
     wholepart.train("welis", data, tmp_path / "once", steps=10, **TINY | {"quiet": False})
     assert capsys.readouterr().err.count("was skipped") == 1
 
+    poisoned.update(range(2, 99))
+    with pytest.raises(FloatingPointError, match="lower --lr"):  # it ends before the limit of skips in a row
+        wholepart.train("welis", data, tmp_path / "short", steps=10, **TINY)
+
     monkeypatch.setattr("wholepart.training.loop.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("wholepart.training.loop.MAX_SKIPS", 3)
-    poisoned.update(range(2, 99))
     with pytest.raises(FloatingPointError, match="lower --lr"):
         wholepart.train("welis", data, tmp_path / "always", steps=16, **TINY)
     for folder in ("once", "always"):

@@ -49,6 +49,8 @@ class FittedMixture(nn.Module):
         """By expectation maximisation, from k-means++ seeds."""
         if not len(values):
             return
+        if not values.isfinite().all():
+            raise FloatingPointError("the trained model infers latents that are not finite. Train with a lower --lr")
         seeds = values[:1]
         for _ in self.logits[1:]:
             chance = torch.cdist(values, seeds).amin(1).square() + 1e-12

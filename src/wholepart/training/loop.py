@@ -22,6 +22,7 @@ from wholepart.views import Views
 
 CHECKPOINT_SECONDS = 60.0
 MAX_SKIPS = 20  # non-finite steps in a row before giving up
+MAX_LAST_SKIPS = 3  # the same at the end of a stage, where no later step can show that the weights are sound
 
 
 @dataclass
@@ -68,10 +69,7 @@ class Loop:
             values = self._step(stage, optimiser, progress)
             skips = 0 if values else skips + 1
             if skips >= MAX_SKIPS:
-                raise FloatingPointError(
-                    f"the loss was not finite for {skips} steps in a row, up to step {at.step}; no checkpoint holds "
-                    "those steps. Train again with a lower --lr"
-                )
+                raise _diverged(skips, at.step)
             at.step += 1
             at.seconds, stop = self._clock()
             self.monitor.step(stage.name, at, values, self.budget.spent(at))
@@ -80,6 +78,8 @@ class Loop:
                 if stop:
                     return False
                 self.save()
+        if skips >= MAX_LAST_SKIPS:
+            raise _diverged(skips, at.step - 1)
         self._measure(stage.end, stage)
         return True
 
@@ -143,3 +143,10 @@ class Loop:
             with torch.no_grad(), seeded(self.seed, self.accelerator.device):
                 hook(views.to(self.accelerator.device))
             broadcast(self.model.state_dict())  # other machines and GPUs need not give the very same result
+
+
+def _diverged(skips: int, step: int) -> FloatingPointError:
+    return FloatingPointError(
+        f"the loss was not finite for {skips} steps in a row, up to step {step}; no checkpoint holds those steps. "
+        "Train again with a lower --lr"
+    )
