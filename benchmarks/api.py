@@ -5,7 +5,7 @@ import warnings
 from functools import partial
 from itertools import count, cycle
 
-from timing import compare, python, seconds, show
+from timing import compare, finish, python, seconds, show
 
 import wholepart
 from wholepart.viewer.study import Study
@@ -76,3 +76,4 @@ if __name__ == "__main__":
     views("welis-clevr-mv", None)
     images("gmioo-rgb3-shapes")
     compare("score, scenes", {n: partial(wholepart.score, *[CLEVR.subset(range(n))] * 2) for n in (20, 200)})
+    finish()

@@ -3,7 +3,7 @@
 import tempfile
 from functools import partial
 
-from timing import command, compare, seconds, show
+from timing import command, compare, finish, seconds, show
 
 RUN, TABLETOP = "welis3d-clevr-mv", "data make tabletop --scenes 40 --force"
 ALONE = {
@@ -35,3 +35,4 @@ if __name__ == "__main__":
         for words, values in GROWING:
             jobs = {size: partial(command, words.format(value), folder) for size, value in values.items()}
             compare(words.format("N").partition(" --out")[0], jobs, 1)
+    finish()

@@ -17,7 +17,7 @@ from unittest.mock import patch
 import h5py
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from timing import show
+from timing import finish, show
 
 import wholepart
 from wholepart.cli import main
@@ -107,3 +107,4 @@ if __name__ == "__main__":
     job, source = sys.argv[1:]
     with TemporaryDirectory() as scratch:
         {"quality": quality, "split": split, "bare": bare}[job](source, Path(scratch))
+    finish()

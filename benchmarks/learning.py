@@ -4,7 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from timing import command, seconds, show
+from timing import command, finish, seconds, show
 
 import wholepart
 
@@ -29,3 +29,4 @@ if __name__ == "__main__":
         show("100 - sampled count", 100 - 100 * report["sampled_count"], "%", 4.9)
         report = wholepart.evaluate(model, wholepart.read("rgb1-shapes:four").subset(range(2000)), elbo=False)
         show("100 - count of four objects", 100 - 100 * report["count"], "%", 15)
+    finish()

@@ -14,7 +14,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from PIL import Image
-from timing import compare, seconds, show
+from timing import compare, finish, seconds, show
 
 import wholepart
 from wholepart.data.readers.tfrecord import checksum
@@ -152,3 +152,4 @@ if __name__ == "__main__":
     for slow_kind in (large_photos, compressed_hdf5):
         with tempfile.TemporaryDirectory() as scratch:
             slow_kind(Path(scratch))
+    finish()

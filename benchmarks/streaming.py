@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from PIL import Image
-from timing import command
+from timing import command, finish, show
 
 import wholepart
 
@@ -33,6 +33,7 @@ def write_scenes(folder: Path, count: int) -> None:
 
 
 if __name__ == "__main__":
+    paces, peaks = [], []
     for count in (1_500, 15_000):
         with tempfile.TemporaryDirectory() as folder:
             write_scenes(Path(folder, "data"), count)
@@ -41,3 +42,8 @@ if __name__ == "__main__":
             first, *_, last = (row for row in rows if row["stage"] == "scenes")
             pace = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
             print(f"{count:>6} scenes: began after {rows[0]['seconds']:.0f} s, {pace:.1f} steps/s, {peak:.2f} GB")
+            paces.append(pace)
+            peaks.append(peak)
+    show("ten times the scenes: time of a step", paces[0] / paces[1], "times", 1 / 0.8)
+    show("ten times the scenes: peak memory", peaks[1] / peaks[0], "times", 1.1)
+    finish()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 Job = Callable[[], object]
+MISSED: list[str] = []
 
 
 def seconds(job: Job, repeats: int = 1) -> float:
@@ -22,8 +23,16 @@ def seconds(job: Job, repeats: int = 1) -> float:
 
 
 def show(name: str, value: float, unit: str, limit: float | None = None) -> None:
-    verdict = "" if limit is None else f"  target {limit:g}: {'met' if value <= limit else 'MISSED'}"
+    is_met = limit is None or value <= limit
+    verdict = "" if limit is None else f"  target {limit:g}: {'met' if is_met else 'MISSED'}"
     print(f"{name:<80}{value:9.4g} {unit}{verdict}", flush=True)
+    if not is_met:
+        MISSED.append(name)
+
+
+def finish() -> None:
+    """Ends a benchmark, with the exit status 1 if it missed a target."""
+    sys.exit(f"missed: {'; '.join(MISSED)}" if MISSED else 0)
 
 
 def compare(name: str, jobs: Mapping[int, Job], repeats: int = 3) -> None:
