@@ -30,9 +30,17 @@ def test_help_does_not_import_torch(words):
     assert "torch" not in result.stderr
 
 
-def test_the_library_runs_without_tyro():
-    code = "import sys, wholepart; sys.modules['tyro'] = None; [getattr(wholepart, name) for name in wholepart.__all__]"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_library_needs_no_tyro_and_the_demo_no_extra(tmp_path):
+    extras = "av coacd dm_control embreex google_crc32c mujoco pillow_heif pycolmap sklearn transformers viser"
+    code = f"""
+import sys, wholepart
+sys.modules |= dict.fromkeys(["tyro", "accelerate", *{extras.split()}])
+[getattr(wholepart, name) for name in wholepart.__all__]
+del sys.modules["tyro"]
+import wholepart.cli.export_job
+sys.exit(wholepart.cli.main(["demo"]))
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def test_demo_draws_a_picture_and_keeps_an_earlier_one(command, refused, tmp_path):

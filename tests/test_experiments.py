@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -79,6 +81,11 @@ class TestReproduce:
         assert again.strip() in text
         assert kept == {path: path.stat().st_mtime_ns for path in kept}
         refused("had the budget", "reproduce", "views", *words, 6)
+
+    def test_the_probe_names_its_extra_before_any_training(self, refused, tmp_path, monkeypatch):
+        monkeypatch.setitem(sys.modules, "sklearn", None)
+        refused("wholepart[probe]", "reproduce", "counting", "--out", tmp_path)
+        assert not (tmp_path / "runs").exists()
 
     def test_a_trained_run_gets_the_scores_of_eval(self, command, clevr, tmp_path):
         words = "--out", tmp_path, "--sets", "clevr-mv", "--models", "welis3d-clevr-mv", "--scenes", 4

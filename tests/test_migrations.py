@@ -11,13 +11,14 @@ from test_stored import RECORDS, TENSORS, name_of
 
 import wholepart
 from wholepart.runs import migrations
+from wholepart.runs.checkpoint import CHECKPOINTS, read_checkpoint
 from wholepart.runs.migrations import Renames, in_stored_order, migrated_settings, migrated_tensors
 from wholepart.runs.record import Record
 from wholepart.runs.weights import build
 from wholepart.tensor_file import read_tensors, write_tensors
-from wholepart.training.checkpoint import CHECKPOINTS, read_checkpoint
 from wholepart.training.loop import Loop
 from wholepart.training.schedule import make_optimiser
+from wholepart.training.state import State
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_each_parameter_gets_its_own_moments_from_a_checkpoint_of_format_1(recor
     for stage, places in zip(model.stages(), stored["optimisers"], strict=True):
         moments = {f"{number}/exp_avg": torch.tensor(float(place)) for number, place in enumerate(places)}
         write_tensors(tmp_path / CHECKPOINTS[0], weights | moments, {"state": '{"position": {}, "geco": null}'})
-        state, optimiser = read_checkpoint(tmp_path, model), make_optimiser(stage)
+        state, optimiser = read_checkpoint(tmp_path, model, State.of), make_optimiser(stage)
         found = state.take_moments(model, optimiser)
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
         assert len(found) == len(parameters)

@@ -1,4 +1,4 @@
-"""Importing what the sfm extra installs."""
+"""Importing what an extra installs."""
 
 from importlib import import_module
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from wholepart.errors import InputError
 
 
-def from_extra(module: str, need: str) -> Any:
+def from_extra(module: str, extra: str, need: str) -> Any:
+    """The module, or an error that begins with `need`, the thing that asked for it, and names the extra."""
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(f"{need} needs {module}, of the sfm extra: pip install 'wholepart[sfm]'") from error
+        raise InputError(f"{need} needs {module}, of the {extra} extra: pip install 'wholepart[{extra}]'") from error

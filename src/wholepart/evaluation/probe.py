@@ -6,9 +6,14 @@ import numpy as np
 import torch
 
 from wholepart.data.scene_set import SceneSet
+from wholepart.extras import from_extra
 from wholepart.models.base import Model
 
 STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+
+
+def check_installed() -> None:
+    from_extra("sklearn", "probe", "the linear probe")
 
 
 def latents(model: Model, scenes: SceneSet, observe: list[int]) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from wholepart.evaluation.probe import latents, probe
+from wholepart.evaluation.probe import check_installed, latents, probe
 from wholepart.evaluation.report import evaluate
 from wholepart.experiments.plan import SETS, THREE, Plan, Run
 from wholepart.experiments.tables import Scores, summary, table
@@ -54,6 +54,7 @@ def flow(plan: Plan) -> str:
 
 def counting(plan: Plan) -> str:
     """Table 9: a linear probe for the number of objects."""
+    check_installed()
 
     def accuracy(run: Run, count: int) -> Scores:
         parts = run.training.subset(range(min(len(run.training), PROBE_SCENES))), run.test

@@ -20,9 +20,9 @@ from wholepart.data.readers.files import opened
 from wholepart.data.readers.optics import pose_from_extrinsics
 from wholepart.data.readers.photo import Photo
 from wholepart.data.window import Size, Window
+from wholepart.extras import from_extra
 from wholepart.images import fit_inside
 from wholepart.progress import Progress
-from wholepart.sfm.extra import from_extra
 from wholepart.sfm.pairs import pairs_to_match
 
 WORKING_SIDE = 1600  # Larger photos are shrunk to this.
@@ -77,7 +77,7 @@ def find_cameras(photos: Sequence[Photo], progress: Progress) -> dict[int, Camer
 def _pycolmap() -> Any:
     """Its logging library takes SIGTERM over as it is imported, and would dump a stack in place of tidying up."""
     handler = signal.getsignal(signal.SIGTERM)
-    colmap = from_extra("pycolmap", "these photos have no poses, and finding them")
+    colmap = from_extra("pycolmap", "sfm", "these photos have no poses, and finding them")
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
     colmap.logging.minloglevel = int(colmap.logging.FATAL)

@@ -11,9 +11,9 @@ from PIL import Image
 from scipy.ndimage import laplace
 
 from wholepart.errors import InputError
+from wholepart.extras import from_extra
 from wholepart.images import fit_inside
 from wholepart.progress import Progress
-from wholepart.sfm.extra import from_extra
 
 FRAMES = 48
 CANDIDATES = 8  # of each stretch, whose sharpness is measured
@@ -44,7 +44,7 @@ def write_frames(video: Path, folder: Path, progress: Progress) -> list[Path]:
 
 @contextmanager
 def _opened(video: Path) -> Iterator[tuple[Any, Any]]:
-    av = from_extra("av", f"{video} is a video, which")
+    av = from_extra("av", "sfm", f"{video} is a video, which")
     try:
         with video.open("rb") as file, av.open(file, "r", options={"format_whitelist": CONTAINERS}) as container:
             if not container.streams.video:

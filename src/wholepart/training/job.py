@@ -6,35 +6,36 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from filelock import FileLock, Timeout
 
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
 from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
 from wholepart.evaluation.usage import Usage
+from wholepart.extras import from_extra
 from wholepart.files import replacing
 from wholepart.memory import keep_freed_memory
 from wholepart.models import family
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
+from wholepart.runs.checkpoint import CHECKPOINT, CHECKPOINTS, SPARE, read_checkpoint, write_checkpoint
 from wholepart.runs.record import RECORD, Record, find_run, starting_point
 from wholepart.runs.weights import WEIGHTS, build, load, restore
 from wholepart.sheets import save_sheets
 from wholepart.tensor_file import write_tensors
-from wholepart.training.checkpoint import CHECKPOINT, CHECKPOINTS, SPARE, State, read_checkpoint, write_checkpoint
 from wholepart.training.feed import Feed, ProceduralFeed
 from wholepart.training.loop import Loop
 from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD, Monitor, RunMonitor
+from wholepart.training.processes import Processes
 from wholepart.training.schedule import Budget
 from wholepart.training.signals import deferred_signals
+from wholepart.training.state import State
 from wholepart.version import __version__
 from wholepart.views import Views
 from wholepart.visualise.inspection import convention_fault
@@ -78,8 +79,8 @@ def train(
         **settings: Changes to the preset, such as ``flows=0``.
     """
     started, folder = time.monotonic() if started is None else started, Path(out).expanduser()
-    if tensorboard and not find_spec("tensorboard"):
-        raise InputError("TensorBoard is not installed; run 'pip install tensorboard', or train without it")
+    if tensorboard:
+        from_extra("tensorboard", "tensorboard", "logging to TensorBoard")
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"a seed must lie between 0 and 2**63 - 1, not {seed}")
     budget = None if minutes is None and steps is None else Budget(minutes, steps)
@@ -87,9 +88,8 @@ def train(
     config = config.changed(settings)
     earlier = Record.read(folder) if resume and (folder / RECORD).is_file() else None
     keep_freed_memory()
-    # Without `cpu`, CPU processes would train apart. The models themselves choose what runs in bfloat16.
-    accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
-    if earlier is None and accelerator.is_main_process:
+    processes = Processes.join()
+    if earlier is None and processes.is_first:
         _check_free(folder, force=force)
 
     scenes = read(data, split="train") if isinstance(data, str | PathLike) else data
@@ -116,25 +116,25 @@ def train(
     record = replace(
         record,
         budget=budget.totals,
-        processes=accelerator.num_processes,
-        device=accelerator.device.type,
+        processes=processes.count,
+        device=processes.device.type,
         version=__version__,
     )
 
     network = build(record)
-    if (state := None if earlier is None else read_checkpoint(folder, network)) is None:
+    if (state := None if earlier is None else read_checkpoint(folder, network, State.of)) is None:
         if record.init is not None:
             restore(network, load(record.init).state_dict(), find_run(record.init))
         state, record.steps, record.seconds = State(), 0, 0.0
     if not network.single_view and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
         warnings.warn(fault, DataWarning, stacklevel=2)
     # Data that the model cannot take fails before any writing.
-    network.to(accelerator.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
-    accelerator.wait_for_everyone()
+    network.to(processes.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
+    processes.wait_for_all()
 
     with ExitStack() as stack:
         monitor = Monitor()
-        if accelerator.is_main_process:
+        if processes.is_first:
             stack.enter_context(_locked(folder))
             if earlier is None:
                 _check_free(folder, force=force)
@@ -150,9 +150,9 @@ def train(
         with deferred_signals() as interrupted, torch.enable_grad():
             origin = started - state.position.seconds
             finished = Loop(
-                network, stages, feed, budget, record.seed, state, accelerator, monitor, save, interrupted, origin
+                network, stages, feed, budget, record.seed, state, processes, monitor, save, interrupted, origin
             ).run()
-            accelerator.wait_for_everyone()  # a launcher kills all processes once one has ended
+            processes.wait_for_all()  # a launcher kills all processes once one has ended
     if not finished:  # the signal came to another process
         raise KeyboardInterrupt
     return load(folder)
@@ -175,7 +175,7 @@ def _save(
 ) -> None:
     """A run counts as finished only once all its files are there."""
     monitor.flush()
-    write_checkpoint(folder, model, state)
+    write_checkpoint(folder, model, state.checkpoint())
     write_tensors(folder / WEIGHTS, model.state_dict())
     record.steps, record.seconds = state.position.step, round(state.position.seconds, 1)
     record.write(folder)

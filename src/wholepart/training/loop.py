@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from accelerate.utils import broadcast
 from torch import Tensor
 
 from wholepart.models.base import Model, Stage
 from wholepart.randomness import seeded
-from wholepart.training.checkpoint import State
 from wholepart.training.feed import Feed
 from wholepart.training.geco import Geco
 from wholepart.training.monitor import Monitor
+from wholepart.training.processes import Processes
 from wholepart.training.schedule import GRADIENT_NORM, Budget, learning_rate, make_optimiser
+from wholepart.training.state import State
 from wholepart.views import Views
 
 CHECKPOINT_SECONDS = 60.0
@@ -33,7 +32,7 @@ class Loop:
     budget: Budget
     seed: int
     state: State
-    accelerator: Accelerator
+    processes: Processes
     monitor: Monitor
     save: Callable[[], None]
     interrupted: Callable[[], bool]
@@ -86,15 +85,18 @@ class Loop:
     def _clock(self) -> list[float]:
         """The seconds spent, and the wish to stop. All processes share them, to end each stage at the same step."""
         clock = torch.tensor([time.monotonic() - self.started, self.interrupted()], dtype=torch.float64)
-        return self._mean(clock).tolist()
+        return self.processes.mean(clock).tolist()
 
     def _step(self, stage: Stage, optimiser: torch.optim.Optimizer, progress: float) -> dict[str, float]:
         """Takes one step and gives its figures, or gives none if it was not finite and changed nothing."""
-        at, geco, accelerator = self.state.position, self.state.geco, self.accelerator
-        rng, rank = np.random.default_rng([self.seed, at.step]), accelerator.process_index
-        batch = self.feed.training_batch(stage, rng, rank, accelerator.num_processes, accelerator.device)
-        beta, lr = stage.beta if geco is None else geco.beta, learning_rate(stage, at.stage_step, progress)
-        with seeded(int(rng.integers(2**62)) + rank, accelerator.device):
+        at = self.state.position
+        geco = self.state.geco
+        processes = self.processes
+        rng = np.random.default_rng([self.seed, at.step])
+        batch = self.feed.training_batch(stage, rng, processes.rank, processes.count, processes.device)
+        beta = stage.beta if geco is None else geco.beta
+        lr = learning_rate(stage, at.stage_step, progress)
+        with seeded(int(rng.integers(2**62)) + processes.rank, processes.device):
             terms = stage.objective(batch, at.stage_step, progress)
         loss = terms.loss if terms.kl is None else terms.loss + beta * terms.kl
         optimiser.zero_grad()
@@ -106,7 +108,7 @@ class Loop:
         figures = {"loss": loss, "gradient_norm": norm, "kl": terms.kl, "error": terms.error}
         shared = {name: value for name, value in figures.items() if value is not None}
         # Which notes there are depends on the batch, so they stay each process's own.
-        numbers = torch.stack([*self._mean(torch.stack(list(shared.values())).detach()), *terms.notes.values()])
+        numbers = torch.stack([*processes.mean(torch.stack(list(shared.values())).detach()), *terms.notes.values()])
         values = dict(zip([*shared, *terms.notes], numbers.tolist(), strict=True))
         if not all(math.isfinite(values[name]) for name in shared):
             return {}
@@ -123,26 +125,21 @@ class Loop:
 
         DistributedDataParallel does not allow the autograd.grad calls of iterative inference.
         """
-        if self.accelerator.num_processes == 1:
+        if self.processes.count == 1:
             return
         pieces = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
         pieces.append(pieces[0].new_tensor([parameter.grad is not None for parameter in parameters]))
-        *means, used = self._mean(torch.cat(pieces)).split([len(piece) for piece in pieces])
+        *means, used = self.processes.mean(torch.cat(pieces)).split([len(piece) for piece in pieces])
         for parameter, mean, wanted in zip(parameters, means, used.tolist(), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(mean.view(parameter.shape)) if wanted else None
-
-    def _mean(self, values: Tensor) -> Tensor:
-        """The mean over processes."""
-        if self.accelerator.num_processes == 1:
-            return values
-        return self.accelerator.reduce(values.to(self.accelerator.device), "sum") / self.accelerator.num_processes
 
     def _measure(self, hook: Callable[[Views], None] | None, stage: Stage) -> None:
         if hook is not None:
             views = self.feed.survey(stage.views, np.random.default_rng(self.seed))
-            with torch.no_grad(), seeded(self.seed, self.accelerator.device):
-                hook(views.to(self.accelerator.device))
-            broadcast(self.model.state_dict())  # other machines and GPUs need not give the very same result
+            with torch.no_grad(), seeded(self.seed, self.processes.device):
+                hook(views.to(self.processes.device))
+            # Other machines and GPUs need not give the very same result.
+            self.processes.copy_from_first(self.model.state_dict().values())
 
 
 def _diverged(skips: int, step: int) -> FloatingPointError:

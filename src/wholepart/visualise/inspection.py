@@ -9,6 +9,9 @@ from PIL import Image
 from wholepart.data.scene_set import SceneSet
 from wholepart.geometry.frame import Frame
 from wholepart.geometry.look_at import meeting_point
+from wholepart.models import MODELS
+from wholepart.models.base import Model
+from wholepart.procedural import ProceduralSet
 
 SCENES = 64  # whose cameras are looked at
 OPENCV = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
@@ -22,8 +25,6 @@ def summary(scenes: SceneSet) -> list[str]:
     lines = [f"{scenes.name}: {len(scenes)} scenes of {views} views, {scenes.size[1]}x{scenes.size[0]} pixels"]
     lines += [f"read as {scenes.kind}"]
     lines += [f"  {name:<15}{field.dtype!s:<9}{field.shape}" for name, field in scenes.fields.items()]
-    models = ["welis3d"] * ({"pose", "intrinsics"} <= scenes.fields.keys())
-    models += ["welis"] * bool({"pose", "viewpoint"} & scenes.fields.keys())
     if (found := _cameras(scenes)) is not None and "intrinsics" in scenes.fields:
         pose, intrinsics = found
         frame = Frame.of(torch.from_numpy(pose), torch.from_numpy(intrinsics), scenes.size)
@@ -32,7 +33,16 @@ def summary(scenes: SceneSet) -> list[str]:
             f"cameras: {across:.1f} degrees across; their axes come nearest at {_vector(frame.origin, frame.unit)}, "
             f"about {frame.unit * frame.distance:.3g} units away; up is {_vector([row[2] for row in frame.axes], 1)}"
         )
-    return [*lines, f"models that can learn from it: {', '.join([*models, 'gmioo'])}"]
+    models = [name for name, family in MODELS.items() if _can_learn(family.model_class(), scenes)]
+    return [*lines, f"models that can learn from it: {', '.join(models)}"]
+
+
+def _can_learn(model: type[Model], scenes: SceneSet) -> bool:
+    if model.learns_from_geometry:
+        return isinstance(scenes, ProceduralSet)
+    if model.gives_3d:
+        return {"pose", "intrinsics"} <= scenes.fields.keys()
+    return model.single_view or "pose" in scenes.fields or "viewpoint" in scenes.fields
 
 
 def convention_fault(scenes: SceneSet) -> str | None:

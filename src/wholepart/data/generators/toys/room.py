@@ -10,6 +10,7 @@ from numpy.random import Generator
 from wholepart.data.generators.toys.materials import any_material, furnishing, log_uniform, plain, printed
 from wholepart.data.generators.toys.solids import ROUND, SHARP, Solid, box, cylinder, normalised, rotation_about, tube
 from wholepart.data.generators.toys.things import STAND_UP
+from wholepart.geometry.look_at import pose_of
 
 ROOM_SIZE = 9.0
 FIELD_OF_VIEW = (28, 100)  # in degrees, across the image
@@ -39,10 +40,8 @@ def draw_viewpoints(rng: Generator, count: int, radius: float) -> Viewpoints:
     up = np.array([0, 0, 1]) + rng.normal(0, rng.choice([0, 0.03, 0.15]), (count, 3))
     right = normalised(np.cross(up, back))
     target = rng.normal(0, 0.12 * radius, (count, 3)) * (1, 1, 0.3) + (0, 0, 0.04)
-    pose = np.tile(np.eye(4), (count, 1, 1))
-    pose[:, :3, :3] = np.stack([right, np.cross(back, right), back], 2)
-    pose[:, :3, 3] = target + back * distance * rng.uniform(0.85, 1.2, (count, 1))
-    return Viewpoints(pose, float(focal), heading, arc)
+    eye = target + back * distance * rng.uniform(0.85, 1.2, (count, 1))
+    return Viewpoints(pose_of(right, back, eye), float(focal), heading, arc)
 
 
 def draw_room(rng: Generator, toy_points: Float[ndarray, "P 3"], viewpoints: Viewpoints) -> list[Solid]:
