@@ -5,28 +5,46 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import same_weights
 
 import wholepart
 from wholepart.models import MODELS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TESTED_APART = ("gradients", "new-model")
 
 
 def blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "new-model"], ids=lambda page: page.name)
-def test_a_pages_links_lead_somewhere_and_its_python_runs(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
-        assert target.exists()
+        assert target.exists(), file
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in TESTED_APART], ids=lambda page: page.name)
+def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page)), {})
+
+
+@pytest.mark.unchecked_shapes
+def test_the_examples_of_gradients_change_the_weights_and_find_the_pose_and_the_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(ROOT / "docs/gradients.md")), names := {})
+    assert same_weights(names["tuned"], names["model"])
+    assert not same_weights(names["tuned"], wholepart.load("welis3d-clevr-mv"))
+    before, after = (names[name][0].detach() - names["camera"].pose[0] for name in ("guess", "pose"))
+    assert after[:3, 3].norm() < 0.3 * before[:3, 3].norm()
+    assert after[:3, :3].norm() < 0.15 * before[:3, :3].norm()
+    assert names["slide"].tolist() == pytest.approx([0.4, -0.3], abs=0.05)
 
 
 def test_the_example_of_a_new_model_learns(tmp_path, monkeypatch):
