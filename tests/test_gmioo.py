@@ -164,10 +164,10 @@ def test_several_views_are_refused_by_name(model, clevr):
         model.infer(clevr[0])
 
 
-@pytest.mark.parametrize("name", ["gmioo", "air", "nem"])
+@pytest.mark.parametrize(("name", "share"), [("gmioo", 0.78), ("air", 0.62), ("nem", 0.5)])
 @pytest.mark.unchecked_shapes
-def test_the_paper_preset_learns(name, tmp_path):
-    """It comes to fit four squares better than any flat colour can."""
+def test_the_paper_preset_learns(name, share, tmp_path):
+    """It comes to fit four squares better than any flat colour can: its error is at most `share` of theirs."""
     image = torch.zeros(4, 1, 8, 8, 3)
     for i, (top, left) in enumerate(itertools.product((0, 4), repeat=2)):
         image[i, 0, top : top + 4, left : left + 4, i % 3] = 1
@@ -175,7 +175,7 @@ def test_the_paper_preset_learns(name, tmp_path):
     small |= {"gmioo": {"patch": 8, "iterations": 0}, "nem": {"slots": 2, "iterations": 2, "steps": 60}}.get(name, {})
     wholepart.train(name, Views(image), tmp_path, preset="paper", quiet=True, **small)
     errors = [json.loads(line)["error"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert min(errors) < 0.9 * image.var((2, 3), correction=0).mean()
+    assert min(errors) < share * image.var((2, 3), correction=0).mean()
 
 
 class TestCommands:
