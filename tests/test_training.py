@@ -10,7 +10,9 @@ from filelock import FileLock
 
 import wholepart
 from wholepart import InputError
-from wholepart.models.base import Stage
+from wholepart.models import MODELS, Family
+from wholepart.models.base import Model, Stage
+from wholepart.models.config import Config
 from wholepart.models.welis.paper import WeLIS
 from wholepart.training.feed import Feed
 from wholepart.training.loop import Loop
@@ -42,6 +44,33 @@ def interrupt_at(monkeypatch, steps):
         return original(self, *args)
 
     monkeypatch.setattr(Loop, "_step", step)
+
+
+class WithoutWeights(Model):
+    """It borrows its scenes from a bundled model."""
+
+    name = "without-weights"
+    generative = False
+    uses_depth = True
+
+    def stages(self):
+        return []
+
+    def _infer(self, views, *, draw):
+        return wholepart.load("welis3d-clevr-mv").infer(views)
+
+
+def test_a_model_without_weights_gets_a_run_folder_and_batches_with_depth(arrays, tmp_path, monkeypatch):
+    monkeypatch.setitem(MODELS, WithoutWeights.name, Family({"fast": Config()}, __name__, "WithoutWeights"))
+    batches = []
+    run = Loop.run
+    monkeypatch.setattr(
+        Loop, "run", lambda self: batches.append(self.feed.survey(2, np.random.default_rng(0))) or run(self)
+    )
+    data = write_h5(tmp_path / "data.h5", arrays | {"depth": np.full(arrays["image"].shape[:-1], 7, np.float32)})
+    model = wholepart.train(WithoutWeights.name, data, tmp_path / "run", quiet=True)
+    assert isinstance(model, WithoutWeights)
+    assert batches[0].depth.unique().tolist() == [7]
 
 
 def test_a_run_folder_holds_its_record_log_and_pictures(data, tmp_path):

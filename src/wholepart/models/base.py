@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -98,7 +99,9 @@ class Model(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        """That of its tensors. A model that has none runs on the CPU."""
+        first = next(chain(self.parameters(), self.buffers()), None)
+        return torch.device("cpu") if first is None else first.device
 
     @property
     def uses_depth(self) -> bool:
@@ -138,7 +141,7 @@ class Model(nn.Module, ABC):
         return scene[0] if views.batch_size is None else scene
 
     def sample(self, count: int = 1, *, seed: int | None = None) -> Scene:
-        """A batch of `count` invented scenes."""
+        """A batch of `count` sampled scenes."""
         if count < 1:
             raise InputError(f"count must be at least 1, not {count}")
         with self._using(seed):
@@ -174,7 +177,7 @@ class Model(nn.Module, ABC):
         raise InputError(f"{self.name} is not a generative model, so it has no ELBO")
 
     def _remembered_cameras(self, count: int) -> Cameras:
-        """For a batch of invented scenes."""
+        """For a batch of sampled scenes."""
         return self.rig.cameras().to(self.device).map(lambda tensor: tensor.expand(count, *tensor.shape))
 
     @contextmanager

@@ -37,6 +37,8 @@ class Feed:
         self.scenes = scenes.shrunk(resolution) if isinstance(scenes, SceneSet) else scenes
         self.size = scenes.size if isinstance(scenes, SceneSet) else self._scene(0).size
         """Of the images before that."""
+        self.reads_depth = False
+        """Whether a set's depth is decoded for batches, which only some models need."""
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -82,9 +84,10 @@ class Feed:
     def _stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
         if isinstance(self.scenes, SceneSet):  # only the chosen views are read, and checked all at once
             chosen = [rng.permutation(self.scenes.valid_views(row))[:views].tolist() for row in rows]
-            for row in (row for row, some in zip(rows, chosen, strict=True) if not some):
-                raise InputError(f"scene {row} of the training data has no valid view; remove it")
-            longest, names = max(map(len, chosen)), ("image", "pose", "intrinsics", "viewpoint")
+            if [] in chosen:
+                raise InputError(f"scene {rows[chosen.index([])]} of the training data has no valid view; remove it")
+            longest = max(map(len, chosen))
+            names = ["image", "pose", "intrinsics", "viewpoint", *(["depth"] if self.reads_depth else [])]
             read = [
                 self.scenes.arrays([row], names, (some * longest)[:longest])
                 for row, some in zip(rows, chosen, strict=True)

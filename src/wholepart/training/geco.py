@@ -1,4 +1,7 @@
-"""GECO (Rezende and Viola, 2018): the weight of the KL terms as a Lagrange multiplier on the likelihood."""
+"""GECO (Rezende and Viola, 2018): the weight of the KL terms as a Lagrange multiplier on the likelihood.
+
+It is WeLIS's equation 11 and equation 12.
+"""
 
 import math
 from dataclasses import dataclass

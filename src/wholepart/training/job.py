@@ -122,6 +122,7 @@ def train(
     )
 
     network = build(record)
+    feed.reads_depth = network.uses_depth
     if (state := None if earlier is None else read_checkpoint(folder, network, State.of)) is None:
         if record.init is not None:
             restore(network, load(record.init).state_dict(), find_run(record.init))

@@ -319,7 +319,7 @@ class WeLIS(SlotModel):
         return [scenes, self.prior_stage()] if config.has_prior_stage else [scenes]
 
     def constraint(self) -> Constraint:
-        """Equations 11 and 12, which `training/geco.py` solves. R and the rate are written for a mean squared error."""
+        """Equation 11 and equation 12, which `training/geco.py` solves. R and the rate are for a mean squared error."""
         config = self.config
         rate = GECO_RATE * GECO_VIEW_VALUES / (2 * config.sigma**2)
         return Constraint(config.geco_target, rate, beta_range=(LEAST_BETA, max(1.0, config.beta)), delay=GECO_DELAY)
