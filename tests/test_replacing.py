@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from wholepart import InputError
-from wholepart.folders import Inputs, ResultFolder, files_in, locked
+from wholepart.files import Inputs
+from wholepart.folders import ResultFolder, files_in, locked
 
 
 def listed(index):

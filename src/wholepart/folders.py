@@ -7,48 +7,15 @@ that finds it finds the whole result.
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from wholepart.errors import InputError
+from wholepart.files import Inputs, check_parents, exclusive, identity, remove_if_empty
 
 LOCK = ".writing.lock"
 WORKSPACE = ".writing.partial"
-
-
-class Inputs:
-    """The files that a job reads, known again under any name: through links, `..`, or another letter case."""
-
-    def __init__(self, paths: Iterable[Path] = ()) -> None:
-        self.paths = list(paths)
-
-    def is_one(self, path: Path) -> bool:
-        return _identity(path) in self._files
-
-    def holder(self, folder: Path, ignored: Path | None = None) -> Path | None:
-        """An input that lies anywhere below `folder`, but not in its subfolder `ignored`."""
-        if not folder.is_dir():
-            return None
-        skipped = None if ignored is None else self._below.get(_identity(ignored))
-        return next((path for path in self._below.get(_identity(folder), ()) if path not in (skipped or ())), None)
-
-    @cached_property
-    def _files(self) -> set[tuple[int, int] | None]:
-        return set(map(_identity, self.paths)) - {None}
-
-    @cached_property
-    def _below(self) -> dict[tuple[int, int] | None, list[Path]]:
-        """For each folder above an input, one input from each of the folders below it that hold any."""
-        homes = {home: path for path in self.paths for home in (path.parent.resolve(), path.resolve().parent)}
-        below: dict[tuple[int, int] | None, list[Path]] = {}
-        for home, path in homes.items():
-            for identity in filter(None, map(_identity, (home, *home.parents))):
-                below.setdefault(identity, []).append(path)
-        return below
 
 
 @dataclass(frozen=True)
@@ -67,16 +34,14 @@ class ResultFolder:
         index = self.path / self.index
         listed = self.listed(index) if index.is_file() else ()
         earlier = dict.fromkeys(name for name in listed if _is_file_or_link(self.path / name))
-        own = {_identity(self.path / name, follow=False) for name in earlier}
+        own = {identity(self.path / name, follow=False) for name in earlier}
         for name in (self.index, *earlier, *planned):
             path = self.path / name
-            if blocker := next((up for up in path.parents if os.path.lexists(up) and not up.is_dir()), None):
-                raise InputError(f"{blocker} is not a folder; move it, or choose another folder")
+            check_parents(path)
             if not os.path.lexists(path):
                 continue
-            if self.inputs.is_one(path):
-                raise InputError(f"{path} is the input itself; choose another folder for the output")
-            if _identity(path, follow=False) not in own:
+            self.inputs.protect(path)
+            if identity(path, follow=False) not in own:
                 raise InputError(
                     f"{path} exists, and is no part of an earlier result, so not even --force replaces it; "
                     "move it, or choose another folder"
@@ -92,17 +57,22 @@ class ResultFolder:
         If it writes no index, nothing changes.
         """
         self.check()
-        with locked(self.path):
-            self.check()
-            workspace = self.path / WORKSPACE
-            shutil.rmtree(workspace, ignore_errors=True)  # What a killed job was writing.
-            try:
-                (workspace / "new").mkdir(parents=True)
-                yield workspace / "new"
-                if (workspace / "new" / self.index).exists():
-                    self._commit(workspace / "new", workspace / "old")
-            finally:
-                shutil.rmtree(workspace, ignore_errors=True)
+        with locked(self.path), self.replacing_under_lock() as empty:
+            yield empty
+
+    @contextmanager
+    def replacing_under_lock(self) -> Iterator[Path]:
+        """The same, for a job that has `locked` the folder already."""
+        self.check()
+        workspace = self.path / WORKSPACE
+        shutil.rmtree(workspace, ignore_errors=True)  # What a killed job was writing.
+        try:
+            (workspace / "new").mkdir(parents=True)
+            yield workspace / "new"
+            if (workspace / "new" / self.index).exists():
+                self._commit(workspace / "new", workspace / "old")
+        finally:
+            shutil.rmtree(workspace, ignore_errors=True)
 
     def _commit(self, new: Path, aside: Path) -> None:
         names = files_in(new)
@@ -121,40 +91,17 @@ class ResultFolder:
                 shutil.move(source, target)
             undoing.pop_all()
         for name in leaving:
-            _remove_if_empty(self.path / parent for parent in list(Path(name).parents)[:-1])
+            remove_if_empty(self.path / parent for parent in list(Path(name).parents)[:-1])
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Makes this job the folder's only writer, or refuses it. A folder that is made for nothing is removed again."""
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout as error:
-        raise InputError(f"another job is writing into {folder}; wait for it, or choose another folder") from error
-    try:
-        with lock:
-            try:
-                yield
-            finally:
-                with suppress(OSError):  # Windows keeps an open file, and there filelock removes it.
-                    (folder / LOCK).unlink()
-    finally:
-        _remove_if_empty(made)
+def locked(folder: Path) -> AbstractContextManager[None]:
+    """Makes this job the folder's only writer, or refuses it."""
+    return exclusive(folder / LOCK, f"another job is writing into {folder}; wait for it, or choose another folder")
 
 
 def files_in(folder: Path) -> list[str]:
     """At any depth, as paths from the folder with forward slashes."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-
-
-def _identity(path: Path, *, follow: bool = True) -> tuple[int, int] | None:
-    try:
-        status = path.stat(follow_symlinks=follow)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
 
 
 def _is_file_or_link(path: Path) -> bool:
@@ -164,9 +111,3 @@ def _is_file_or_link(path: Path) -> bool:
 def _move_back(source: Path, target: Path) -> None:
     if not os.path.lexists(source):
         shutil.move(target, source)
-
-
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from wholepart.files import replacing
+from wholepart.files import Target, replacing, signature_of
 from wholepart.images import fit_inside
 
 TILE, GAP, MARGIN, CAPTION = 96, 2, 10, 22
@@ -54,15 +54,17 @@ def captioned(caption: str, part: Image.Image) -> Image.Image:
     return picture
 
 
-def save_sheets(path: Path, *sheets: Image.Image) -> None:
+def save_sheets(path: Target, *sheets: Image.Image) -> None:
     """Writes sheets, one below the other, as a PNG."""
     picture = Image.new("RGB", (max(s.width for s in sheets), sum(s.height for s in sheets)), (244, 244, 244))
     top = 0
     for part in sheets:
         picture.paste(part, (0, top))
         top += part.height
+    metadata = PngInfo()
+    metadata.add_text("Comment", signature_of(path))
     with replacing(path) as target:
-        picture.save(target, "PNG")
+        picture.save(target, "PNG", pnginfo=metadata)
 
 
 def evenly_spaced(items: Sequence[int], most: int) -> list[int]:

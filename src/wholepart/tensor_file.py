@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from wholepart.errors import InputError
-from wholepart.files import replacing
+from wholepart.files import Target, replacing
 
 CHECKSUM = "crc32"
 
@@ -19,7 +19,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors of a safetensors file, and its metadata. Other programs write no checksum."""
     try:
         with safe_open(path, "pt") as file:
-            tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+            # Without a copy the file would stay mapped, and Windows could not replace it.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata()
     except SafetensorError as error:
         raise InputError(f"{path} is truncated or damaged ({error}); restore it from a copy") from error
     metadata = metadata or {}
@@ -30,7 +32,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     return tensors, metadata
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+def write_tensors(path: Target, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise FloatingPointError(f"training has diverged, so {path} was left as it was; train again with a lower --lr")
     plain, metadata = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata or {}

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import tyro
@@ -23,7 +22,7 @@ Data = Annotated[
     str, tyro.conf.arg(metavar="DATA", help="A file or folder of data, or a named set such as clevr-mv:test.")
 ]
 Observe = Annotated[str | None, tyro.conf.arg(metavar="0,3,6", help="The views that the model sees. By default all.")]
-Force = Annotated[bool, tyro.conf.arg(help="Replace the output if it exists.")]
+Force = Annotated[bool, tyro.conf.arg(help="Replace the output, if this command wrote it earlier.")]
 AsJson = Annotated[bool, tyro.conf.arg(help="Print one JSON object.")]
 PerScene = Annotated[bool, tyro.conf.arg(help="Also print each scene's scores.")]
 Slots = Annotated[int | None, tyro.conf.arg(metavar="N", help="Room for more objects than in training.")]
@@ -88,13 +87,6 @@ def number_list(text: str | None, kind: type = int) -> list[Any] | None:
 
 def word_list(text: str | None) -> list[str] | None:
     return None if text is None else text.lower().replace(",", " ").split()
-
-
-def protect_input(data: str, out: Path) -> None:
-    """Not even --force lets a result replace the data that it is made from."""
-    for source in (Path(data).expanduser(), Path(data.rpartition(":")[0] or data).expanduser()):
-        if out.exists() and source.exists() and out.samefile(source):
-            raise InputError(f"{out} is the input itself; choose another name for the output")
 
 
 def print_report(report: "Report", *, as_json: bool, per_scene: bool) -> None:

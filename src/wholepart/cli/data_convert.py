@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Size, parse, protect_input, read_data
-from wholepart.files import check_target
+from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Size, parse, read_data
+from wholepart.files import ResultFile
 
 
 def convert(data: Data, /, out: Path, size: Size = None, force: Force = False) -> None:
@@ -12,13 +12,11 @@ def convert(data: Data, /, out: Path, size: Size = None, force: Force = False) -
     Args:
         out: FILE.h5.
     """
-    protect_input(data, out)
-    check_target(out, force=force, suffixes=SCENE_SUFFIXES)
-
     from wholepart.data.scene_file import write_set
 
     scenes = read_data(data, size)
-    write_set(out, scenes)
+    target = ResultFile(out, "data convert", force=force, inputs=scenes.source_paths(), suffixes=SCENE_SUFFIXES)
+    write_set(target, scenes)
     print(f"wrote {len(scenes)} scenes to {out}")
 
 

@@ -7,7 +7,7 @@ import tyro
 
 from wholepart.cli.common import SCENE_SUFFIXES, Force, height_and_width, number_list, parse, word_list
 from wholepart.errors import InputError
-from wholepart.files import check_target
+from wholepart.files import ResultFile
 
 # Which of the options each kind of set takes. Sprite sets take only --objects.
 OPTIONS = {
@@ -45,7 +45,7 @@ def make(
         size: Not for sprites: WIDTHxHEIGHT. By default 256x192 for toys, and otherwise 64x64.
         seed: Another seed gives other scenes.
     """
-    check_target(out, force=force, suffixes=SCENE_SUFFIXES)
+    target = ResultFile(out, "data make", force=force, suffixes=SCENE_SUFFIXES)
 
     from wholepart.data.generators import recipe, simulated, sprites, toy_set
     from wholepart.data.scene_file import write_set
@@ -64,14 +64,14 @@ def make(
         raise InputError(f"{kind} has no choice of --{unknown[0]}; leave it out, or make a tabletop")
     if kind in sprites.NAMES:
         made = sprites.read_sprites(kind, split, scenes=scenes, seed=seed, **options)
-        write_set(out, made)
+        write_set(target, made)
         scenes = len(made)
     else:
         scenes = recipe.SPLITS[split] if scenes is None else scenes
         if kind in toy_set.NAMES:
-            write_set(out, toy_set.ToySet(toy_set.ToyRecipe(split, scenes, seed, **options)))
+            write_set(target, toy_set.ToySet(toy_set.ToyRecipe(split, scenes, seed, **options)))
         else:
-            simulated.simulate(recipe.Recipe(kind, split, scenes, seed, **options), out)
+            simulated.simulate(recipe.Recipe(kind, split, scenes, seed, **options), target)
     print(f"wrote {scenes} scenes to {out}")
 
 

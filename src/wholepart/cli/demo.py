@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wholepart.cli.common import Force, parse
-from wholepart.files import check_target
+from wholepart.files import ResultFile
 
 WEIGHTS, DATA, OBSERVED, SCENES = "welis3d-clevr-mv", "clevr-mv:test", [0, 3, 6], 4
 FLAT_WEIGHTS, FLAT_DATA, FLAT_SCENES = "gmioo-rgb3-shapes", "rgb3-shapes:test", 3
@@ -15,8 +15,7 @@ def demo(out: Path = Path("demo"), force: Force = False) -> None:
     Args:
         out: The folder for demo.png.
     """
-    picture = out / "demo.png"
-    check_target(picture, force=force)
+    picture = ResultFile(out / "demo.png", "demo", force=force)
 
     from wholepart import evaluate, load, read
     from wholepart.sheets import save_sheets
@@ -31,7 +30,7 @@ def demo(out: Path = Path("demo"), force: Force = False) -> None:
         f"RMSE {report['rmse']:.3f}, mIoU {report['miou']:.2f}"
     )
     print(f"{FLAT_WEIGHTS} took {FLAT_SCENES} single images apart into complete objects")
-    print(f"wrote {picture}")
+    print(f"wrote {picture.path}")
 
 
 def main(words: list[str]) -> None:

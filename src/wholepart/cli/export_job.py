@@ -13,7 +13,8 @@ from wholepart.exporters.contents import OVERVIEW, misfit_of, planned_files, sum
 from wholepart.exporters.folder import NOT_3D, POSES, export_folder
 from wholepart.exporters.photos import Photos
 from wholepart.exporters.scale import KnownLength
-from wholepart.folders import Inputs, ResultFolder, locked
+from wholepart.files import Inputs
+from wholepart.folders import ResultFolder, locked
 from wholepart.models.base import Model
 from wholepart.progress import Progress, shown
 from wholepart.scene3d.scene import Scene3D

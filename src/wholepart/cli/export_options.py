@@ -8,6 +8,7 @@ import tyro
 
 from wholepart.cli.common import Force, Iterations, NoDepth, Observe, Region, Support, load_model, number_list
 from wholepart.errors import InputError
+from wholepart.files import expanded
 
 if TYPE_CHECKING:
     from wholepart.cli.export_job import ExportJob
@@ -44,7 +45,6 @@ class ExportOptions:
 
     def job(self, run: str, slots: int | None = None) -> "ExportJob":
         from wholepart.cli.export_job import ExportJob
-        from wholepart.data.readers.folder import expanded
         from wholepart.exporters.folder import stated_scale
         from wholepart.exporters.scale import metres_in
 

@@ -17,10 +17,11 @@ from wholepart.cli.common import (
     load_model,
     number_list,
     parse,
-    protect_input,
     read_data,
 )
-from wholepart.files import check_target
+from wholepart.files import ResultFile
+
+SUFFIXES = (*SCENE_SUFFIXES, ".png", ".gif")
 
 
 def infer(
@@ -44,26 +45,22 @@ def infer(
         out: FILE.h5 for a scene file, or for the first scenes FILE.png (a picture) or FILE.gif (a turntable).
         posterior_samples: Draws behind the 'uncertainty' field; 0 leaves it out, which is faster.
     """
-    protect_input(data, out)
-    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png", ".gif"))
-
     from wholepart.evaluation.predict import as_seen, observed_views, predict
     from wholepart.sheets import MAX_ROWS, save_sheets
     from wholepart.visualise.pictures import prediction_sheet
     from wholepart.visualise.turntable import save_turntable
 
-    model, scenes = (
-        load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region),
-        read_data(data, size),
-    )
+    scenes = read_data(data, size)
+    target = ResultFile(out, "infer", force=force, inputs=scenes.source_paths(), suffixes=SUFFIXES)
+    model = load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region)
     observed = observed_views(scenes, number_list(observe))
-    if out.suffix.lower() == ".png":
-        save_sheets(out, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed))
-    elif out.suffix.lower() == ".gif":
+    if target.suffix == ".png":
+        save_sheets(target, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed))
+    elif target.suffix == ".gif":
         seen = as_seen(model, scenes).views(
             range(len(scenes))[:MAX_ROWS], observed[:1] if model.single_view else observed
         )
-        save_turntable(out, model, model.infer(seen))
+        save_turntable(target, model, model.infer(seen))
     else:
         predict(model, scenes, out, observe=observed, posterior_samples=posterior_samples, force=force)
     print(f"wrote {out}")

@@ -7,6 +7,7 @@ import tyro
 
 from wholepart.cli.common import number_list, parse, word_list
 from wholepart.errors import InputError
+from wholepart.files import expanded
 
 MINUTES, BASELINE_MINUTES = 10.0, 2.0
 Experiment = Literal[
@@ -63,7 +64,7 @@ def reproduce(
     asked = {"preset": preset, "quiet": quiet, "scenes": scenes, "sets": split(sets), "models": split(models)}
     job: dict[str, Any] = {name: value for name, value in asked.items() if value}
     if not slides:
-        plan = Plan(out.expanduser(), budget, seeds=list(dict.fromkeys(numbers or ())), network=network, **job)
+        plan = Plan(expanded(out), budget, seeds=list(dict.fromkeys(numbers or ())), network=network, **job)
         names = list(welis_paper.EXPERIMENTS) if experiment == "welis-paper" else [experiment]
         print(welis_paper.reproduce(names, plan))
         return
@@ -72,7 +73,7 @@ def reproduce(
     elif budget.minutes is not None:
         baseline = Budget(min(BASELINE_MINUTES, budget.minutes))
     job |= {"budget": budget, "baseline_budget": baseline, "seed": numbers[0] if numbers else 0}
-    print(gmioo_table.gmioo_table(out.expanduser(), **job))
+    print(gmioo_table.gmioo_table(expanded(out), **job))
 
 
 def _names(text: str | None) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wholepart.cli.common import SCENE_SUFFIXES, Force, Run, load_model, parse
 from wholepart.errors import InputError
-from wholepart.files import check_target
+from wholepart.files import ResultFile
 
 MAX_PICTURED = {".png": 256, ".gif": 16}
 
@@ -17,8 +17,8 @@ def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force =
         count: How many scenes.
         seed: The same seed gives the same scenes.
     """
-    check_target(out, force=force, suffixes=(*SCENE_SUFFIXES, ".png", ".gif"))
-    suffix = out.suffix.lower()
+    target = ResultFile(out, "sample", force=force, suffixes=(*SCENE_SUFFIXES, ".png", ".gif"))
+    suffix = target.suffix
     if count > MAX_PICTURED.get(suffix, count):
         raise InputError(
             f"a {suffix} file holds at most {MAX_PICTURED[suffix]} scenes; lower --count, or write FILE.h5"
@@ -31,11 +31,11 @@ def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force =
 
     model = load_model(run)
     if suffix == ".gif":
-        save_turntable(out, model, next(invent(model, count, seed)))
+        save_turntable(target, model, next(invent(model, count, seed)))
     elif suffix == ".png":
-        save_sheets(out, *map(sample_sheet, invent(model, count, seed)))
+        save_sheets(target, *map(sample_sheet, invent(model, count, seed)))
     else:
-        write_samples(model, count, seed, out)
+        write_samples(model, count, seed, target)
     print(f"wrote {out}")
 
 

@@ -1,6 +1,5 @@
 """Makes Ctrl-C and SIGTERM end a command promptly, and tidily."""
 
-import os
 import signal
 import sys
 import threading
@@ -24,7 +23,7 @@ def unwinding_signals() -> Iterator[None]:
     def send_again(lost: Any) -> None:
         """Python drops what is raised inside a weak reference's callback, and h5py runs one after most calls."""
         if number := {KeyboardInterrupt: signal.SIGINT, Terminated: signal.SIGTERM}.get(lost.exc_type):
-            threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+            threading.Timer(0.01, signal.raise_signal, (number,)).start()
         else:
             report(lost)
 

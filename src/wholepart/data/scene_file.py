@@ -17,7 +17,7 @@ from wholepart.data.layout import FORMAT, LAYOUT, Field, check_layout, has_views
 from wholepart.data.provenance import Provenance, distinct_file_names
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import DataWarning, InputError
-from wholepart.files import replacing
+from wholepart.files import Target, replacing, signature_of
 
 # Images stay raw, to be read at full speed.
 COMPRESSED = ("label", "owner", "amodal", "appearance", "background", "ignore")
@@ -67,13 +67,13 @@ class StoredProvenance(Provenance):
             return distinct_file_names(names.asstr("utf-8", "replace")[where].tolist())
 
 
-def write_set(path: Path, scenes: SceneSet) -> None:
+def write_set(path: Target, scenes: SceneSet) -> None:
     batches = (scenes.arrays(rows, None, views) for rows in scenes.batches() for views in scenes.view_batches())
     write_scene_file(path, batches, len(scenes), scenes.num_views, named_after=scenes)
 
 
 def write_scene_file(
-    path: Path,
+    path: Target,
     batches: Iterable[Mapping[str, np.ndarray]],
     scenes: int,
     views: int,
@@ -86,6 +86,7 @@ def write_scene_file(
     """
     with replacing(path) as target, _created(target) as file:
         file.attrs["format"] = FORMAT
+        file.attrs["written_by"] = signature_of(path)
         fields: dict[str, h5py.Dataset] = {}
         scene = view = 0
         for batch in batches:

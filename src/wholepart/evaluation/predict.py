@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import product
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from wholepart.data.scene_file import write_scene_file
 from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
-from wholepart.files import check_target
+from wholepart.files import ResultFile, Target
 from wholepart.models.base import Model
 from wholepart.scene import Scene
 from wholepart.views import Views
@@ -40,8 +39,8 @@ def predict(
     """
     if posterior_samples < 0 or posterior_samples == 1:
         raise InputError(f"a variance needs at least 2 posterior samples, not {posterior_samples}; 0 leaves it out")
-    scenes, path = read(data), Path(out)
-    check_target(path, force=force)
+    scenes = read(data)
+    path = ResultFile(out, "infer", force=force, inputs=scenes.source_paths())
     observed = observed_views(scenes, observe)
 
     pieces = _view_by_view if model.single_view else _together
@@ -96,7 +95,7 @@ def _prediction(guesses: list[Scene], cameras: Cameras) -> Arrays:
     return arrays
 
 
-def write_samples(model: Model, count: int, seed: int, path: Path) -> None:
+def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
     """Writes invented scenes, seen from the cameras that the model remembers."""
     views = 1 if model.single_view else model.rig.cameras().num_views
     small = SAMPLE_BATCH * views * math.prod(model.rig.size) <= 2 * BATCH_PIXELS

@@ -35,8 +35,9 @@ class Figure:
         lines = [self.about + "\n"]
         for data, runs in groupby((seeds[0] for seeds in plan.grid(self.models)), lambda run: run.data):
             if sheets := [captioned(run.name, part) for run in runs for part in self.draw(run)]:
-                save_sheets(path := plan.out / f"{self.name}-{slug(data)}.png", *sheets)
-                lines.append(f"![{path.stem}]({path.name})\n")
+                target = plan.output(f"{self.name}-{slug(data)}.png")
+                save_sheets(target, *sheets)
+                lines.append(f"![{target.path.stem}]({target.path.name})\n")
         return "\n".join(lines)
 
 

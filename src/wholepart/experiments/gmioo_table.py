@@ -8,6 +8,7 @@ from typing import Any
 from wholepart.data.generators.sprites import TEN, read_sprites
 from wholepart.errors import InputError
 from wholepart.evaluation.report import evaluate
+from wholepart.experiments.plan import output, write_markdown
 from wholepart.files import replacing
 from wholepart.runs.record import Record
 from wholepart.runs.weights import best_device
@@ -47,6 +48,7 @@ def gmioo_table(
     for chosen, known in ((sets, TEN), (models, MODELS)):
         if unknown := [name for name in chosen if name not in known]:
             raise InputError(f"the table has no {unknown[0]!r}; choose from {', '.join(known)}")
+    output(out / TABLE)  # Refuses a file of the user's before any training.
     tests = {name: read_sprites(name, "test").subset(range(scenes)) for name in sets}
     for model in models:
         spend = budget if model == "gmioo" else baseline_budget
@@ -63,8 +65,7 @@ def gmioo_table(
                         json.dumps(report.means | {"scenes": scenes, "seconds": Record.read(run).seconds})
                     )
     table = "\n".join(_table(out, model) for model in MODELS if any(_scores(out / f"{model}-{name}") for name in TEN))
-    with replacing(out / TABLE) as target:
-        target.write_text(table, "utf-8")
+    write_markdown(output(out / TABLE), table)
     return table
 
 

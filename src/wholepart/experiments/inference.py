@@ -10,7 +10,6 @@ from wholepart.evaluation.probe import check_installed, latents, probe
 from wholepart.evaluation.report import evaluate
 from wholepart.experiments.plan import SETS, THREE, Plan, Run
 from wholepart.experiments.tables import Scores, summary, table
-from wholepart.files import replacing
 from wholepart.models.slots.scene import SlotScene
 
 OBSERVED = (1, 2, 3, 4, 5, 6)
@@ -108,5 +107,6 @@ def _plot(plan: Plan, grid: Sequence[Sequence[Run]], kind: str) -> None:
             axes.set(xlabel="observed views", ylabel=f"{name} on {kind} views")
             axes.set_title(runs[0].data, parse_math=False)
     panels[0, 0].legend()
-    with replacing(plan.out / f"views-{kind}.png") as target:
-        figure.savefig(target, format="png", dpi=90)
+    target = plan.output(f"views-{kind}.png")
+    with target.replacing() as path:
+        figure.savefig(path, format="png", dpi=90, metadata={"Comment": target.signature})

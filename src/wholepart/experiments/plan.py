@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read_splits
 from wholepart.errors import InputError
 from wholepart.evaluation.frechet import Network
-from wholepart.files import replacing
+from wholepart.files import ResultFile, replacing
 from wholepart.models import MODELS
 from wholepart.models.base import Model
 from wholepart.runs.record import RECORD, Record, find_run
@@ -78,6 +78,10 @@ class Plan:
         if data not in self._opened:
             self._opened[data] = read_splits(data)
         return self._opened[data]
+
+    def output(self, name: str) -> ResultFile:
+        read = (path for splits in self._opened.values() for scenes in splits for path in scenes.source_paths())
+        return output(self.out / name, read)
 
     @property
     def method(self) -> str:
@@ -146,6 +150,16 @@ class Run:
         views = self.test.num_views
         count = max(1, min(count, views - 1))
         return [i * views // count for i in range(count)]
+
+
+def output(path: Path, inputs: Iterable[Path] = ()) -> ResultFile:
+    """A table or a figure. The same command resumes, so it replaces its own without being forced to."""
+    return ResultFile(path, "reproduce", force=True, inputs=inputs)
+
+
+def write_markdown(target: ResultFile, text: str) -> None:
+    with target.replacing() as partial:
+        partial.write_text(f"<!-- {target.signature} Its next run replaces this file. -->\n{text}", "utf-8")
 
 
 def slug(text: str) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from wholepart.errors import SlotsFullWarning
 from wholepart.experiments import figures, generation, inference
 from wholepart.experiments.figures import Figure
-from wholepart.experiments.plan import THREE, Plan
-from wholepart.files import replacing
+from wholepart.experiments.plan import THREE, Plan, write_markdown
 
 FIGURES = (
     Figure("new-views", figures.new_views, "Figures 3 and 8: novel views and masks from three observed views."),
@@ -32,9 +31,9 @@ EXPERIMENTS: dict[str, Callable[[Plan], str]] = {
 def reproduce(names: Sequence[str], plan: Plan) -> str:
     """Writes ``NAME.md`` and the figures of each experiment into `plan.out`, and gives the texts."""
     texts = []
-    for name in names:
+    targets = {name: plan.output(f"{name}.md") for name in names}
+    for name, target in targets.items():
         with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):  # more slots would not be fair
             texts.append(f"# {name}\n\n{plan.method}\n\n{EXPERIMENTS[name](plan)}")
-        with replacing(plan.out / f"{name}.md") as target:
-            target.write_text(texts[-1], "utf-8")
+        write_markdown(target, texts[-1])
     return "\n".join(texts)

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from wholepart.data.readers.folder import expanded, own_name
+from wholepart.data.readers.folder import own_name
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError, MisfitError
 from wholepart.exporters.contents import OVERVIEW, misfit_of, planned_files, write_contents, write_refusal
 from wholepart.exporters.index import INDEX, listed_files
 from wholepart.exporters.photos import Photos, PhotoSource
 from wholepart.exporters.scale import KnownLength
-from wholepart.folders import Inputs, ResultFolder
+from wholepart.files import Inputs, expanded
+from wholepart.folders import ResultFolder
 from wholepart.scene import Scene
 from wholepart.scene3d.scene import Scene3D
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from wholepart.errors import InputError
-from wholepart.files import replacing
+from wholepart.files import expanded, replacing
 from wholepart.models import family
 from wholepart.models.config import Config
 from wholepart.runs import migrations
@@ -74,7 +74,7 @@ class Record:
 
 def find_run(run: str | PathLike[str]) -> Path:
     """The folder of a run, or of the bundled weights with that name. A run folder wins."""
-    folder, bundled = Path(run).expanduser(), sorted(path.parent.name for path in BUNDLED.glob(f"*/{RECORD}"))
+    folder, bundled = expanded(run), sorted(path.parent.name for path in BUNDLED.glob(f"*/{RECORD}"))
     if (folder / RECORD).is_file():
         return folder
     if str(run).lower() in bundled:

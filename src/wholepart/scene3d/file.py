@@ -17,7 +17,7 @@ from jaxtyping import AbstractArray, jaxtyped
 from torch import Tensor
 
 from wholepart.errors import InputError
-from wholepart.files import check_target
+from wholepart.files import ResultFile, expanded
 from wholepart.tensor_file import read_tensors, write_tensors
 from wholepart.tensors import Bundle
 
@@ -28,8 +28,7 @@ B = TypeVar("B", bound=Bundle)
 
 
 def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> None:
-    target = Path(path).expanduser()
-    check_target(target, force=force)
+    target = ResultFile(path, "Scene3D.save", force=force)
     tensors: dict[str, Tensor] = {}
 
     def describe(value: Any, name: str) -> Any:
@@ -44,13 +43,13 @@ def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> No
 
     header = json.dumps({"format": FORMAT, "content": describe(bundle, "scene")})
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise InputError(f"the scene holds NaN or infinite numbers, so {target} was not written")
-    write_tensors(target, tensors, {HEADER: header})
+        raise InputError(f"the scene holds NaN or infinite numbers, so {target.path} was not written")
+    write_tensors(target, tensors, {HEADER: header, "written_by": target.signature})
 
 
 def open_bundle(path: str | PathLike[str], allowed: Sequence[type[Bundle]]) -> Bundle:
     """Builds the `allowed` types, and those of their subclasses that have been imported."""
-    source = Path(path).expanduser()
+    source = expanded(path)
     if not source.is_file():
         raise InputError(f"{source} was not found; name a file that a scene's save() wrote")
     tensors, metadata = read_tensors(source)

@@ -14,7 +14,7 @@ from wholepart.data.provenance import distinct_file_names
 from wholepart.data.readers import transforms
 from wholepart.data.readers.capture_set import read_captures
 from wholepart.data.readers.files import some
-from wholepart.data.readers.folder import Folder, expanded, own_name
+from wholepart.data.readers.folder import Folder, own_name
 from wholepart.data.readers.leftovers import VIDEOS
 from wholepart.data.readers.naming import is_photo_folder
 from wholepart.data.readers.photo import Photo
@@ -22,7 +22,8 @@ from wholepart.data.readers.scene_folders import scenes_or_pictures
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
 from wholepart.errors import DataWarning, InputError
-from wholepart.folders import Inputs, ResultFolder, files_in
+from wholepart.files import Inputs, expanded
+from wholepart.folders import ResultFolder, files_in
 from wholepart.progress import Progress
 from wholepart.sfm.reconstruction import Camera, find_cameras
 from wholepart.sfm.video import write_frames

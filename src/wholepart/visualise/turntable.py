@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from jaxtyping import Float
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.files import replacing
+from wholepart.files import Target, replacing, signature_of
 from wholepart.geometry.checks import checked_pinholes
 from wholepart.geometry.frame import Frame
 from wholepart.geometry.similarity import about_z, inverted, similarity, transformed_poses
@@ -59,7 +58,7 @@ def _turned(
     return transformed_poses(in_world, poses).squeeze(-3).float()
 
 
-def save_turntable(path: Path, model: Model, scenes: Scene) -> None:
+def save_turntable(path: Target, model: Model, scenes: Scene) -> None:
     """A batch of scenes beside their masks."""
     angles = [2 * math.pi * i / FRAMES for i in range(FRAMES)]
     cameras = scene_orbit(scenes, angles) if isinstance(scenes, Scene3D) else orbit(model, angles)
@@ -72,5 +71,6 @@ def save_turntable(path: Path, model: Model, scenes: Scene) -> None:
             blank = tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), 0.96)
             panels[name] = torch.cat([tiles, blank]).unflatten(0, (-1, columns))
         frames.append(sheet(panels, SIDE))
+    animation = {"save_all": True, "append_images": frames[1:], "duration": MILLISECONDS, "loop": 0}
     with replacing(path) as target:
-        frames[0].save(target, "GIF", save_all=True, append_images=frames[1:], duration=MILLISECONDS, loop=0)
+        frames[0].save(target, "GIF", comment=signature_of(path), **animation)

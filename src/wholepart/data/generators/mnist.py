@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from wholepart.errors import InputError
+from wholepart.files import expanded
 
 VARIABLE = "WHOLEPART_MNIST"
 ADDRESS = "https://ossci-datasets.s3.amazonaws.com/mnist"
@@ -28,7 +29,7 @@ def digits(*, training: bool) -> np.ndarray:
     folder = os.environ.get(VARIABLE)
     if not folder:
         return _read(_download("train")) if training else _split(_read(_download("t10k")))[1]
-    train, test = (_find(Path(folder).expanduser(), part) for part in SHA256)
+    train, test = (_find(expanded(folder), part) for part in SHA256)
     if training and train is not None:
         return _read(train)
     if test is None:

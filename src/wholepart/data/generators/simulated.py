@@ -21,6 +21,7 @@ from wholepart.data.generators.recipe import SPLITS, Recipe
 from wholepart.data.scene_file import read_scene_file, write_scene_file
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
+from wholepart.files import Target
 
 NAMES = ("jaco",)
 EDITION = 1  # in a cached file's name; raised when a named set's scenes change
@@ -39,7 +40,7 @@ def read_simulated(name: str, split: str) -> SceneSet:
     return scenes
 
 
-def simulate(recipe: Recipe, path: Path) -> None:
+def simulate(recipe: Recipe, path: Target) -> None:
     for package in ("mujoco", "dm_control")[: 1 + (recipe.name == "jaco")]:
         if not find_spec(package):
             raise InputError(

@@ -4,17 +4,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from os import PathLike
 from pathlib import Path
 
 from wholepart.data.readers.files import SUFFIXES
 
 MAX_DEPTH = 4  # Of the folders below a data set's own that are searched. It also ends a loop of links.
-
-
-def expanded(path: str | PathLike[str]) -> Path:
-    """With ``~`` for the home folder. A name such as ``~draft.png``, which is no user's, stays as it is."""
-    return Path(os.path.expanduser(path))
 
 
 def natural(name: str) -> tuple[list[int | str], str]:

@@ -10,7 +10,7 @@ from wholepart.data.readers.calibration import CalibratedCamera, read_calibratio
 from wholepart.data.readers.capture_set import read_captures
 from wholepart.data.readers.captures import Capture
 from wholepart.data.readers.files import reading
-from wholepart.data.readers.folder import expanded
+from wholepart.files import expanded
 from wholepart.data.readers.layers import DepthFile
 from wholepart.data.readers.lenses import Lens
 from wholepart.data.readers.optics import lens_from_matrix
