@@ -19,12 +19,12 @@ ALONE = {
 # A command, its two values for {}, and the sizes that those stand for.
 GROWING = [
     (f"{TABLETOP} --size {{0}} --out {{0}}.h5", {64**2: 64, 256**2: 256}),
-    (f"{TABLETOP} --objects {{}} --out out.h5", {6: 6, 24: 24}),
+    (f"{TABLETOP} --objects {{}} --out made.h5", {6: 6, 24: 24}),
     ("data make rgb3-shapes:train --scenes {0} --out {0}.h5", {1500: 1500, 15_000: 15_000}),
-    ("data convert {}.h5 --out out.h5 --force", {1500: 1500, 15_000: 15_000}),
+    ("data convert {}.h5 --out converted.h5 --force", {1500: 1500, 15_000: 15_000}),
     ("train welis3d {}.h5 --out run --steps 60 --force --quiet", {64**2: 64, 256**2: 256}),
-    ("infer run {}.h5 --posterior-samples 0 --out out.h5 --force", {64**2: 64, 256**2: 256}),
-    (f"sample {RUN} --count {{}} --out out.h5 --force", {20: 20, 200: 200}),
+    ("infer run {}.h5 --posterior-samples 0 --out inferred.h5 --force", {64**2: 64, 256**2: 256}),
+    (f"sample {RUN} --count {{}} --out sampled.h5 --force", {20: 20, 200: 200}),
     (f"export {RUN} clevr-mv --scenes {{}} --out out --force", {1: 0, 10: ",".join("0123456789")}),
 ]
 

@@ -111,15 +111,16 @@ WRITERS = {
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "full disk"])
 def test_an_interrupted_writer_leaves_the_old_file_and_no_new_one(start, tmp_path, writer, fault):
     (out := tmp_path / "out/out.h5").parent.mkdir()
-    out.write_text("the old one")
+    old = f"Written by wholepart {writer.replace('convert', 'data convert')}."
+    out.write_text(old)
     job = start(*WRITERS[writer], "--out", out, "--force", file_bytes=200_000 if fault == "full disk" else None)
     if fault != "full disk":
         assert job.until(lambda: any(path.stat().st_size > 10_000 for path in out.parent.iterdir()))
     status, output = job.end(getattr(signal, fault, None))
     assert status == {"SIGKILL": -9, "SIGTERM": -15, "SIGINT": 130, "full disk": 1}[fault], output
-    assert out.read_text() == "the old one"
-    left = [path.suffix for path in out.parent.iterdir() if path != out]
-    assert left == [".partial"] * (fault == "SIGKILL")
+    assert out.read_text() == old
+    left = sorted(path.suffix for path in out.parent.iterdir() if path != out)
+    assert left == [".lock", ".partial"] * (fault == "SIGKILL")
 
 
 @pytest.mark.parametrize("model", ["welis3d", "welis", "mulmon", "gmioo", "air", "nem"])

@@ -218,5 +218,5 @@ class TestCommands:
         status, table, _ = command(*words, "--quiet")
         assert (status, (tmp_path / "gmioo-rgb1-shapes/scores.json").stat().st_mtime_ns) == (0, before)
         assert all(published in table for published in ("(98.3)", "(95.3)", "(81.8)"))
-        assert table.strip() == (tmp_path / "table.md").read_text().strip()
+        assert table.strip() == (tmp_path / "table.md").read_text().partition("-->")[2].strip()
         refused("choose from gray-shapes", *words[:-1], "clevr-mv")

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 from conftest import DEVICE, TINY, same_weights, write_h5
-from filelock import FileLock
 
 import wholepart
 from wholepart import InputError
+from wholepart.folders import locked
 from wholepart.models import MODELS, Family
 from wholepart.models.base import Model, Stage
 from wholepart.models.config import Config
@@ -127,7 +127,7 @@ def test_a_run_is_not_replaced_or_changed_by_surprise(data, arrays, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             wholepart.train(model, source, folder, steps=4, **TINY, **options)
-    with FileLock(folder / ".lock"), pytest.raises(InputError, match="another job"):
+    with locked(folder), pytest.raises(InputError, match="another job"):
         wholepart.train("welis", data, folder, steps=4, force=True, **TINY)
     assert same_weights(first, wholepart.train("welis", data, folder, steps=99, resume=True, **TINY))
     assert not same_weights(first, wholepart.train("welis", other, folder, steps=4, force=True, **TINY))

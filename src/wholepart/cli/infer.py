@@ -55,7 +55,9 @@ def infer(
     model = load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region)
     observed = observed_views(scenes, number_list(observe))
     if target.suffix == ".png":
-        save_sheets(target, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed))
+        save_sheets(
+            target, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed)
+        )
     elif target.suffix == ".gif":
         seen = as_seen(model, scenes).views(
             range(len(scenes))[:MAX_ROWS], observed[:1] if model.single_view else observed

@@ -9,6 +9,7 @@ import tyro
 
 from wholepart import cli
 from wholepart.cli.common import Data
+from wholepart.files import expanded
 from wholepart.models import MODELS
 from wholepart.models.config import Config
 from wholepart.runs.record import Record, starting_point
@@ -33,11 +34,11 @@ class Job:
     seed: int | None = None
     """By default 0."""
     resume: bool = False
-    """Go on from the last checkpoint, or start afresh if there is none."""
+    """Go on from the last checkpoint, or start afresh if nothing has been trained."""
     init: str | None = None
     """Fine-tune the weights of this run."""
     force: bool = False
-    """Replace a run that is in the folder already."""
+    """Replace a run that is in the folder already, once the new one is finished."""
     tensorboard: bool = False
     """Also log to TensorBoard."""
     quiet: bool = False
@@ -50,14 +51,14 @@ def main(words: list[str]) -> None:
     job, rest = tyro.cli(
         Job, prog="wholepart train", args=words, return_unknown_args=True, config=(tyro.conf.FlagCreatePairsOff,)
     )
-    _, config = starting_point(job.model, job.preset, job.out, resume=job.resume, init=job.init)
+    _, config = starting_point(job.model, job.preset, expanded(job.out), resume=job.resume, init=job.init)
     settings = asdict(_settings(job.model, config, rest))
 
     from wholepart.training.job import train
 
     train(**vars(job), started=cli.started, **settings)
     if os.environ.get("RANK", "0") == "0":
-        record = Record.read(job.out.expanduser())
+        record = Record.read(expanded(job.out))
         print(f"{job.out} is finished: {record.steps} steps in {record.seconds / 60:.1f} minutes; see its preview.png")
 
 

@@ -10,10 +10,10 @@ from wholepart.data import bundled, household
 from wholepart.data.generators import recipe, simulated, sprites, toy_set
 from wholepart.data.readers.detect import NoDataError, read_file, read_folder
 from wholepart.data.readers.folder import Folder
-from wholepart.files import expanded
 from wholepart.data.readers.splits import Split
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import DataWarning, InputError
+from wholepart.files import expanded
 
 Source = str | PathLike[str] | SceneSet
 

@@ -39,7 +39,7 @@ def ablations(plan: Plan) -> str:
 
 
 def distances(run: Run) -> Scores:
-    return run.measured(run.plan.network, _distances)
+    return run.measured(run.plan.network, _distances, training_scenes=len(run.test))
 
 
 def _distances(run: Run) -> Scores:

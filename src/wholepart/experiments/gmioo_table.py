@@ -57,7 +57,7 @@ def gmioo_table(
             if not quiet:
                 print(run, flush=True)
             job: dict[str, Any] = {"preset": preset, "minutes": spend.minutes, "steps": spend.steps, "seed": seed}
-            trained = train(model, name, run, resume=True, quiet=quiet, **job)
+            trained = train(model, read_sprites(name, "train"), run, resume=True, quiet=quiet, **job)
             if _scores(run).get("scenes") != scenes:
                 report = evaluate(trained.to(best_device()), tests[name])
                 with replacing(run / SCORES) as target:

@@ -65,7 +65,9 @@ def counting(plan: Plan) -> str:
 
     grid, tables = plan.grid(sets=SETS[:2]), ["A row is empty unless both splits of its set have `count`.\n"]
     for count in PROBED_VIEWS:
-        measure = partial(Run.measured, name=f"counting-{count}", measure=partial(accuracy, count=count))
+        measure = partial(
+            Run.measured, name=f"counting-{count}", measure=partial(accuracy, count=count), training_scenes=PROBE_SCENES
+        )
         columns = dict.fromkeys(("z", "z^g", "z^g, z", "z, presence"), 1)
         tables += [f"Accuracy in % from {count} views:\n", table(grid, measure, columns)]
     return "\n".join(tables)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from wholepart.runs.record import RECORD, Record, find_run
 from wholepart.runs.weights import WEIGHTS, best_device, load
 from wholepart.training.job import train
 from wholepart.training.schedule import Budget
+from wholepart.version import __version__
 
 SETS = ("clevr-mv", "clevr-aug", "jaco")
 THREE = ("welis", "mulmon", "welis3d")
@@ -51,6 +53,7 @@ class Plan:
     network: Network = "dinov2"
     quiet: bool = False
     _opened: dict[str, tuple[SceneSet, SceneSet]] = field(default_factory=dict)
+    _digests: dict[tuple[str, int, int], str] = field(default_factory=dict)
     _runs: dict[tuple[str, str, int], "Run"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -78,6 +81,17 @@ class Plan:
         if data not in self._opened:
             self._opened[data] = read_splits(data)
         return self._opened[data]
+
+    def digest(self, data: str, split: int, count: int) -> str:
+        """SHA-256 of every field of the first `count` scenes, in one of the two `splits`."""
+        if (data, split, count) not in self._digests:
+            scenes = self.splits(data)[split]
+            first, digest = scenes.subset(range(min(count, len(scenes)))), hashlib.sha256()
+            for rows, views in product(first.batches(), first.view_batches()):
+                for name, array in sorted(first.arrays(rows, None, views).items()):
+                    digest.update(f"{name}{array.shape}".encode() + array.tobytes())
+            self._digests[data, split, count] = digest.hexdigest()
+        return self._digests[data, split, count]
 
     def output(self, name: str) -> ResultFile:
         read = (path for splits in self._opened.values() for scenes in splits for path in scenes.source_paths())
@@ -134,10 +148,17 @@ class Run:
             raise InputError(f"{self.name} takes single images, but these experiments need a model of several views")
         return model
 
-    def measured(self, name: str, measure: Callable[["Run"], dict[str, float]]) -> dict[str, float]:
-        """What `measure` gives, which is kept for as long as the weights and the number of test scenes stay."""
+    def measured(
+        self, name: str, measure: Callable[["Run"], dict[str, float]], training_scenes: int = 0
+    ) -> dict[str, float]:
+        """What `measure` gives. It is kept for as long as the weights and all that is scored stay the same.
+
+        That is the test scenes with their labels, and as many `training_scenes` as `measure` looks at.
+        """
         path = self.plan.out / "scores" / f"{self.title}_{name}.json"
-        key = f"{hashlib.sha256((self.folder / WEIGHTS).read_bytes()).hexdigest()} {self.plan.scenes}"
+        weights = hashlib.sha256((self.folder / WEIGHTS).read_bytes()).hexdigest()
+        data = self.plan.digest(self.data, 0, training_scenes), self.plan.digest(self.data, 1, self.plan.scenes)
+        key = " ".join([__version__, weights, *data])
         if path.is_file() and (kept := json.loads(path.read_bytes()))["key"] == key:
             return kept["scores"]
         scores = measure(self)

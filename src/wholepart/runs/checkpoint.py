@@ -72,5 +72,5 @@ def _read(path: Path, model: Model, parse: Callable[[Checkpoint], Parsed]) -> Pa
         return parse(Checkpoint(progress, {int(i): moments for i, moments in groups.items()}, version))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is damaged ({error}); restore it from a copy, or delete it to start afresh"
+            f"{path} is damaged ({error}); restore it from a copy, or go on from the run's weights with --init"
         ) from error

@@ -14,6 +14,7 @@ from wholepart.runs import migrations
 from wholepart.version import __version__
 
 RECORD = "run.json"
+REPLACEMENT = "replacement.partial"  # The subfolder in which a run is trained that is to replace its folder's own.
 BUNDLED = Path(__file__).parents[1] / "weights"
 
 
@@ -83,12 +84,19 @@ def find_run(run: str | PathLike[str]) -> Path:
     raise InputError(f"{run} {cause}; give a folder that 'train' wrote, or bundled weights ({', '.join(bundled)})")
 
 
+def resumed_folder(out: Path) -> Path | None:
+    """Where the run that was last begun for `out` is, if there is one."""
+    return next((folder for folder in (out / REPLACEMENT, out) if (folder / RECORD).is_file()), None)
+
+
 def starting_point(
     model: str, preset: str | None, out: Path, *, resume: bool, init: str | PathLike[str] | None
 ) -> tuple[str, Config]:
     """The preset and config that a job's own settings change: those of the run it continues, else the preset's."""
     chosen = family(model).preset(preset or "fast")
-    source = out if resume and (out / RECORD).is_file() else None if init is None else find_run(init)
+    source = resumed_folder(out) if resume else None
+    if source is None and init is not None:
+        source = find_run(init)
     if source is None:
         return preset or "fast", chosen
     record = Record.read(source)

@@ -3,8 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
@@ -12,27 +11,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
 from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
 from wholepart.evaluation.usage import Usage
 from wholepart.extras import from_extra
-from wholepart.files import replacing
+from wholepart.files import expanded, replacing
 from wholepart.memory import keep_freed_memory
 from wholepart.models import family
 from wholepart.models.base import Model
 from wholepart.models.rig import Rig
-from wholepart.runs.checkpoint import CHECKPOINT, CHECKPOINTS, SPARE, read_checkpoint, write_checkpoint
-from wholepart.runs.record import RECORD, Record, find_run, starting_point
+from wholepart.runs.checkpoint import CHECKPOINT, SPARE, read_checkpoint, write_checkpoint
+from wholepart.runs.record import Record, find_run, starting_point
 from wholepart.runs.weights import WEIGHTS, build, load, restore
 from wholepart.sheets import save_sheets
 from wholepart.tensor_file import write_tensors
 from wholepart.training.feed import Feed, ProceduralFeed
 from wholepart.training.loop import Loop
-from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD, Monitor, RunMonitor
+from wholepart.training.monitor import Monitor, RunMonitor
 from wholepart.training.processes import Processes
+from wholepart.training.run_folder import PREVIEW, USAGE, RunFolder
 from wholepart.training.schedule import Budget
 from wholepart.training.signals import deferred_signals
 from wholepart.training.state import State
@@ -42,8 +41,7 @@ from wholepart.visualise.inspection import convention_fault
 from wholepart.visualise.pictures import prediction_sheet, sample_sheet
 
 DEFAULT_MINUTES = 10.0
-PREVIEW, USAGE, USAGE_SCENES = "preview.png", "usage.json", 16
-RUN_FILES = (*CHECKPOINTS, WEIGHTS, METRICS, CURVES, PREVIEW, USAGE, RECORD)
+USAGE_SCENES = 16
 
 
 def train(
@@ -71,28 +69,30 @@ def train(
         preset: ``"fast"`` (the default) or ``"paper"``.
         minutes, steps: The budget, as a total over all stages and resumes. By default the preset's.
         seed: By default 0. The same seed and `steps` give the same weights on the same CPU and thread count.
-        resume: Go on from the last checkpoint in `out`, or start afresh if there is none.
+        resume: Go on from the last checkpoint in `out`, or start afresh if nothing has been trained there.
         init: Fine-tune the weights of this run folder or bundled name.
-        force: Replace a run that is in `out` already.
+        force: Replace a run that is in `out` already, once the new one is finished.
         tensorboard: Also log to ``out/tensorboard``.
         started: The `time.monotonic()` from which `minutes` count; by default now.
         **settings: Changes to the preset, such as ``flows=0``.
     """
-    started, folder = time.monotonic() if started is None else started, Path(out).expanduser()
+    started = time.monotonic() if started is None else started
     if tensorboard:
         from_extra("tensorboard", "tensorboard", "logging to TensorBoard")
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"a seed must lie between 0 and 2**63 - 1, not {seed}")
     budget = None if minutes is None and steps is None else Budget(minutes, steps)
-    preset, config = starting_point(model, preset, folder, resume=resume, init=init)
+    preset, config = starting_point(model, preset, expanded(out), resume=resume, init=init)
     config = config.changed(settings)
-    earlier = Record.read(folder) if resume and (folder / RECORD).is_file() else None
+    run = RunFolder(expanded(out), resume=resume, force=force)
+    folder = run.working
+    earlier = None if run.resumed is None else Record.read(run.resumed)
     keep_freed_memory()
     processes = Processes.join()
-    if earlier is None and processes.is_first:
-        _check_free(folder, force=force)
 
     scenes = read(data, split="train") if isinstance(data, str | PathLike) else data
+    if run.is_replacing and isinstance(scenes, SceneSet):
+        run.protect(scenes.source_paths())
     feed = (ProceduralFeed if family(model).model_class().learns_from_geometry else Feed)(scenes, config.resolution)
     about = {
         "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
@@ -106,7 +106,7 @@ def train(
         )
     else:
         _check_same(folder, earlier, asdict(config) | {"seed": earlier.seed if seed is None else seed}, about)
-        if earlier.finished:
+        if earlier.finished and not run.is_replacing:
             try:
                 return load(folder)
             except InputError:  # damaged weights are written again from the checkpoint
@@ -124,6 +124,11 @@ def train(
     network = build(record)
     feed.reads_depth = network.uses_depth
     if (state := None if earlier is None else read_checkpoint(folder, network, State.of)) is None:
+        if earlier is not None and (folder / WEIGHTS).exists():
+            raise InputError(
+                f"{folder} has trained weights, but no {CHECKPOINT} to resume from; "
+                f"restore that, or go on from the weights with --init {folder} and another --out"
+            )
         if record.init is not None:
             restore(network, load(record.init).state_dict(), find_run(record.init))
         state, record.steps, record.seconds = State(), 0, 0.0
@@ -133,15 +138,16 @@ def train(
     network.to(processes.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
     processes.wait_for_all()
 
-    with ExitStack() as stack:
+    with ExitStack() as holding, ExitStack() as monitoring:
         monitor = Monitor()
         if processes.is_first:
-            stack.enter_context(_locked(folder))
-            if earlier is None:
-                _check_free(folder, force=force)
-                _clear(folder)
+            holding.enter_context(run.held())
             record.write(folder)
-            monitor = stack.enter_context(RunMonitor(folder, state.position, tensorboard=tensorboard, quiet=quiet))
+            monitor = RunMonitor(folder, state.position, tensorboard=tensorboard, quiet=quiet)
+            monitoring.enter_context(monitor)
+            monitor.console.print(f"training {model} on {processes}, in {folder}")
+            if run.is_replacing:
+                monitor.console.print(f"the run in {run.path} stays until this one is finished")
         stages = [stage for stage in network.stages() if not (stage.preparatory and record.init)]
 
         def save() -> None:
@@ -153,10 +159,13 @@ def train(
             finished = Loop(
                 network, stages, feed, budget, record.seed, state, processes, monitor, save, interrupted, origin
             ).run()
+            monitoring.close()
+            if finished and processes.is_first:
+                run.finish()
             processes.wait_for_all()  # a launcher kills all processes once one has ended
     if not finished:  # the signal came to another process
         raise KeyboardInterrupt
-    return load(folder)
+    return load(run.path)
 
 
 def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
@@ -211,26 +220,6 @@ def _report_usage(folder: Path, model: Model, feed: Feed, monitor: RunMonitor) -
         )
 
 
-def _check_free(folder: Path, *, force: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; name a folder for the run")
-    taken = [name for name in RUN_FILES if (folder / name).exists()]
-    if taken and not force:
-        raise InputError(
-            f"{folder} already holds {taken[-1]}; "
-            "choose another folder, or pass --resume to go on or --force to replace it"
-        )
-
-
-def _clear(folder: Path) -> None:
-    """Removes an earlier run's own files, and nothing else."""
-    if (folder / RECORD).exists():
-        for path in folder.glob(f"{TENSORBOARD}/events.out.tfevents.*"):
-            path.unlink()
-    for name in RUN_FILES:
-        (folder / name).unlink(missing_ok=True)
-
-
 def _check_same(folder: Path, earlier: Record, settings: dict[str, Any], data: dict[str, Any]) -> None:
     advice = "repeat the first command to resume it, or use --init to fine-tune it into a new folder"
     for name, value in (asdict(earlier.config) | {"seed": earlier.seed}).items():
@@ -240,17 +229,3 @@ def _check_same(folder: Path, earlier: Record, settings: dict[str, Any], data: d
         raise InputError(
             f"{folder} was trained on other data ({earlier.data['name']}, {earlier.data['scenes']} scenes); {advice}"
         )
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout as error:
-        raise InputError(f"another job is training into {folder}; wait for it, or choose another folder") from error
-    with lock:
-        for name in RUN_FILES:  # what a killed job was writing
-            for path in folder.glob(f".{name}.*.partial"):
-                path.unlink()
-        yield

@@ -41,6 +41,10 @@ class Processes:
         """Only the first process writes files."""
         return self.rank == 0
 
+    def __str__(self) -> str:
+        kind = f"cuda ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else "cpu"
+        return f"{kind} with {self.count} {'process' if self.count == 1 else 'processes'}"
+
     def wait_for_all(self) -> None:
         if self.count > 1:
             distributed.barrier()

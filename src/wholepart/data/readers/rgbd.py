@@ -10,13 +10,13 @@ from wholepart.data.readers.calibration import CalibratedCamera, read_calibratio
 from wholepart.data.readers.capture_set import read_captures
 from wholepart.data.readers.captures import Capture
 from wholepart.data.readers.files import reading
-from wholepart.files import expanded
 from wholepart.data.readers.layers import DepthFile
 from wholepart.data.readers.lenses import Lens
 from wholepart.data.readers.optics import lens_from_matrix
 from wholepart.data.readers.rig import calibrated_shot
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import DataWarning, InputError
+from wholepart.files import expanded
 from wholepart.poses import Convention, with_opengl_axes
 from wholepart.tensors import Array, as_tensor
 
