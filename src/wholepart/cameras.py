@@ -165,7 +165,8 @@ def viewpoints(pose: Tensor, rule: ViewpointRule) -> Tensor:
         azimuth = torch.atan2(position[..., 1], position[..., 0])
         return torch.stack([azimuth.cos() - 1, azimuth.sin(), torch.zeros_like(azimuth)], -1)
     x, y, z = torch.nn.functional.normalize(-pose[..., :3, 2], dim=-1).unbind(-1)
-    yaw, pitch = torch.atan2(-y, x), z.clamp(-1, 1).asin()
+    yaw = torch.atan2(-y, x)
+    pitch = z.clamp(-1, 1).asin()
     return torch.cat([position, torch.stack([yaw.sin(), yaw.cos(), pitch.sin(), pitch.cos()], -1)], -1)
 
 

@@ -62,7 +62,8 @@ def inpainted(weighted: Tensor, weight: Tensor) -> Tensor:
     if max(weight.shape[-2:]) == 1:
         return weighted / weight.clamp(min=1e-9)
     excess = weight.clamp(min=1)
-    weighted, weight = weighted / excess, weight / excess
+    weighted = weighted / excess
+    weight = weight / excess
     pooled = [3 * nn.functional.avg_pool2d(maps, 2, ceil_mode=True) for maps in (weighted, weight)]
     around = nn.functional.interpolate(inpainted(*pooled), weight.shape[-2:], mode="bilinear")
     return torch.addcmul(weighted, 1 - weight, around)

@@ -36,7 +36,8 @@ started = time.monotonic()
 
 def main(argv: Sequence[str] | None = None) -> int:
     global started
-    started, words = time.monotonic(), list(sys.argv[1:] if argv is None else argv)
+    started = time.monotonic()
+    words = list(sys.argv[1:] if argv is None else argv)
     command = next((name for name in COMMANDS if words[: len(name.split())] == name.split()), None)
     if words == ["--version"]:
         print(f"wholepart {__version__}")

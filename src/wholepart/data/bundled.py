@@ -16,7 +16,9 @@ from wholepart.data.scene_set import SceneSet
 HOME = Path(__file__).parent / "sets"
 NAMES = ("clevr-mv", "clevr-aug")
 SPLITS = ("train", "test")
-SHEET_SCENES, VIEWS, SIDE = 100, 10, 64
+SHEET_SCENES = 100
+VIEWS = 10
+SIDE = 64
 
 
 class Sheets:
@@ -27,7 +29,9 @@ class Sheets:
     def __init__(
         self, paths: list[Path], tail: tuple[int, ...], unpack: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> None:
-        self.paths, self.unpack, self.shape = paths, unpack, (SHEET_SCENES * len(paths), VIEWS, *tail)
+        self.paths = paths
+        self.unpack = unpack
+        self.shape = (SHEET_SCENES * len(paths), VIEWS, *tail)
         self.decoded: dict[int, np.ndarray] = {}
 
     def __getitem__(self, scene: int) -> np.ndarray:
@@ -50,7 +54,8 @@ def read_bundled(name: str, split: str) -> SceneSet:
 
 
 def _open_fields(folder: Path) -> dict[str, Field]:
-    facts, pose = json.loads((folder / "scenes.json").read_bytes()), np.load(folder / "pose.npy")[0]
+    facts = json.loads((folder / "scenes.json").read_bytes())
+    pose = np.load(folder / "pose.npy")[0]
     image = Sheets(sorted(folder.glob("*-image.avif")), (SIDE, SIDE, 3))
     shared = {
         "pose": pose,

@@ -14,9 +14,11 @@ from wholepart.data.layout import Computed, Field
 from wholepart.data.provenance import Provenance
 from wholepart.data.scene_set import SceneSet
 
-NAMES, SPLITS = ("household",), ("test",)
+NAMES = ("household",)
+SPLITS = ("test",)
 FOLDER = HOME / "household"
-HEIGHT, WIDTH = 192, 256
+HEIGHT = 192
+WIDTH = 256
 METRES_PER_DEPTH_STEP = 0.001
 
 

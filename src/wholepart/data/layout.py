@@ -14,7 +14,8 @@ FORMAT = 1
 BYTES = np.dtype(np.uint8)
 MAX_VIEW_VALUES = 1 << 29  # in one field of one view: a picture of 178 megapixels
 MAX_SCENE_VALUES = 1 << 30  # of one field of one scene, in memory at once: 170 views of 1920x1080
-MAX_SCENES, MAX_VIEWS = 20_000_000, 100_000
+MAX_SCENES = 20_000_000
+MAX_VIEWS = 100_000
 MAX_AXES = {"K": (255, "objects"), "D": (1024, "numbers in a viewpoint vector")}
 
 # A letter is a size that all fields must agree on.

@@ -1,1 +1,1 @@
-"""Predictions, their scores, and pictures of them."""
+"""Predictions and their scores."""

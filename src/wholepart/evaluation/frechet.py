@@ -15,8 +15,11 @@ from wholepart.tensors import Array, as_tensor
 Network = Literal["dinov2", "inception"]
 TITLES = {"dinov2": "Fréchet distance under DINOv2-small at 112 pixels", "inception": "FID"}
 PACKAGES = {"dinov2": ("transformers", "transformers"), "inception": ("torch_fidelity", "torch-fidelity")}
-DINO, DINO_SIDE, BATCH = "facebook/dinov2-small", 112, 32
-IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+DINO = "facebook/dinov2-small"
+DINO_SIDE = 112
+BATCH = 32
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_SPREAD = (0.229, 0.224, 0.225)
 
 
 def frechet_distance(a: Array, b: Array, network: Network = "dinov2") -> float:

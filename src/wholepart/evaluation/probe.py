@@ -34,8 +34,11 @@ def probe(known: np.ndarray, answers: np.ndarray, unknown: np.ndarray) -> np.nda
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    mean, spread, cut = known.mean(0), known.std(0) + 1e-3, len(known) * 4 // 5
-    known, unknown = (known - mean) / spread, (unknown - mean) / spread
+    mean = known.mean(0)
+    spread = known.std(0) + 1e-3
+    cut = len(known) * 4 // 5
+    known = (known - mean) / spread
+    unknown = (unknown - mean) / spread
     if len(set(answers[:cut])) < 2:
         return np.full(len(unknown), answers[0])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

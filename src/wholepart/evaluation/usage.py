@@ -26,7 +26,8 @@ class Usage:
         """Of a batch, as its own cameras see it."""
         size = scenes.cameras.size or (1, 1)
         label = scenes.render(scenes.cameras.resized(*fit_inside(size, min(64, max(size))))).label
-        label, slots = (label * scenes.cameras.valid[..., None, None]).flatten(1), scenes.presence.shape[1]
+        label = (label * scenes.cameras.valid[..., None, None]).flatten(1)
+        slots = scenes.presence.shape[1]
         area = torch.stack([row.bincount(minlength=slots + 1)[1:] for row in label])
         share = torch.where(area.any(1), area.amax(1) / area.sum(1), 1)
         collapsed = bool((share > DOMINANT).float().mean() >= COLLAPSED)

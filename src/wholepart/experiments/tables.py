@@ -22,7 +22,8 @@ def table(grid: Sequence[Sequence[Run]], measure: Callable[[Run], Scores], colum
     """A row for each set and model. `columns` are the scores' names, and their decimal places."""
     lines = [["Set", "Model", "Seeds", *columns], ["---"] * (3 + len(columns))]
     for runs in grid:
-        seeds, cells = [measure(run) for run in runs], [_literal(runs[0].data), _literal(runs[0].name), str(len(runs))]
+        seeds = [measure(run) for run in runs]
+        cells = [_literal(runs[0].data), _literal(runs[0].name), str(len(runs))]
         for name, places in columns.items():
             found = summary(seeds, name)
             cells.append(" ± ".join(f"{value:.{places}f}" for value in found or () if not np.isnan(value)))

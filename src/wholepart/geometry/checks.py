@@ -24,7 +24,8 @@ def has_focal_lengths(intrinsics: Float[Tensor, "*batch 4"]) -> Bool[Tensor, "*b
 
 def checked_pinholes(cameras: Cameras) -> tuple[Float[Tensor, "*batch 4 4"], Float[Tensor, "*batch 4"]]:
     """The poses and intrinsics, with a harmless camera in place of each that is padding. Refuses impossible ones."""
-    pose, intrinsics = cameras.pose, cameras.intrinsics
+    pose = cameras.pose
+    intrinsics = cameras.intrinsics
     if pose is None or intrinsics is None:
         raise InputError("a 3D scene needs cameras: a 'pose' and 'intrinsics' for each view")
     if not cameras.valid.all():

@@ -61,7 +61,8 @@ class Frame:
     @staticmethod
     def of_transform(to_world: Float[Tensor, "4 4"], eyes: Float[Tensor, "N 3"]) -> "Frame":
         """The frame with this `transform`, as cameras at these places in the user's world see it."""
-        origin, unit = to_world[:3, 3], float(scale_of(to_world))
+        origin = to_world[:3, 3]
+        unit = float(scale_of(to_world))
         distance = float((eyes - origin).norm(dim=1).median()) / unit or 1.0
         return Frame(origin.tolist(), rotation_of(to_world).tolist(), unit, distance)
 

@@ -38,9 +38,11 @@ class Hull:
     def below(self, normal: Float[ndarray, " 3"], level: float) -> "Hull | None":
         """The part in which the product of a point and `normal` is at most `level`."""
         height = self.vertices @ normal - level
-        start, end = self.faces.ravel(), np.roll(self.faces, 1, 1).ravel()
+        start = self.faces.ravel()
+        end = np.roll(self.faces, 1, 1).ravel()
         crosses = (height[start] < 0) & (height[end] > 0)
-        start, end = start[crosses], end[crosses]
+        start = start[crosses]
+        end = end[crosses]
         share = (height[start] / (height[start] - height[end]))[:, None]
         crossings = (1 - share) * self.vertices[start] + share * self.vertices[end]
         return Hull.of(np.concatenate([self.vertices[height <= 0], crossings]))

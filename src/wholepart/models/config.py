@@ -32,11 +32,14 @@ class Config:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value, kind = getattr(self, setting.name), setting.type
+            value = getattr(self, setting.name)
+            kind = setting.type
             if get_origin(kind) is Literal:
-                good, wanted = value in get_args(kind), f"one of {', '.join(get_args(kind))}"
+                good = value in get_args(kind)
+                wanted = f"one of {', '.join(get_args(kind))}"
             elif kind is bool:
-                good, wanted = isinstance(value, bool), "true or false"
+                good = isinstance(value, bool)
+                wanted = "true or false"
             else:
                 low, high = setting.metadata.get("range", (-math.inf, math.inf))
                 good = isinstance(value, int if kind is int else int | float) and low <= value <= high

@@ -40,7 +40,8 @@ def refine(
         update: From the parameters, their gradient, that result and a recurrent state, which starts as None, to the
             change of the parameters and the next state.
     """
-    results, state = [], None
+    results = []
+    state = None
     for step in range(steps):
         (gradient,), result = loss_gradient(partial(evaluate, step), [parameters], keep_graph=torch.is_grad_enabled())
         change, state = update(parameters, gradient, result, state)

@@ -51,7 +51,8 @@ class RayBackground(Background):
         assert cameras.pose is not None
         assert cameras.intrinsics is not None
         assert cameras.size is not None
-        rotation, eye = cameras.pose[..., :3, :3], cameras.pose[..., :3, 3]
+        rotation = cameras.pose[..., :3, :3]
+        eye = cameras.pose[..., :3, 3]
         depth_unit = self.camera_distance.view(-1, 1, 1, 1)
         return projection_matrices(rotation, eye, cameras.intrinsics, cameras.size, depth_unit)
 

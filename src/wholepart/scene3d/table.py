@@ -66,7 +66,8 @@ class Table(Background):
         return Table(zeros(()), texture, texture, texture, zeros(2, SHADOW_SIDE, SHADOW_SIDE), zeros(3), zeros(3, 2))
 
     def render(self, cameras: Cameras, *, bare: bool) -> tuple[Float[Tensor, "S V H W 3"], Float[Tensor, "S V H W"]]:
-        images, depths = [], []
+        images = []
+        depths = []
         for scene, texture in enumerate(self.bare_texture if bare else self.texture):
             places, depth = plane_hits(Pinholes.of(cameras[scene]), self.support_height[scene])
             textures = texture.expand(len(places), -1, -1, -1)

@@ -8,7 +8,9 @@ from numpy import ndarray
 
 NEIGHBOURS = 3  # Each photo is matched with so many that follow it,
 LOOKALIKES = 10  # and with so many that look most like it, wherever they are in the order.
-WORDS, WORD_SAMPLES, WORD_ROUNDS = 32, 20_000, 8
+WORDS = 32
+WORD_SAMPLES = 20_000
+WORD_ROUNDS = 8
 
 
 def pairs_to_match(descriptors: Sequence[Shaped[ndarray, "_ 128"]]) -> list[tuple[int, int]]:

@@ -1,1 +1,1 @@
-"""The one training loop, and the run folders that it writes."""
+"""The one training loop, with its budgets, optimisers and processes."""

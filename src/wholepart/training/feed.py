@@ -16,7 +16,8 @@ from wholepart.views import Views
 
 HASHED_VALUES, HASHED_SCENES = 1 << 26, 1024  # larger data is hashed on evenly spaced scenes
 PREVIEW_SCENES = 2  # of a procedural set, whose scenes take a while to render
-SURVEY_PIXELS, SURVEY_SCENES = 1 << 23, 320
+SURVEY_PIXELS = 1 << 23
+SURVEY_SCENES = 320
 
 
 class Feed:
@@ -66,7 +67,8 @@ class Feed:
 
     def digest(self) -> str:
         """SHA-256 of images and cameras. Reading them also shows up scenes that cannot be batched together."""
-        first, digest = self._scene(0), hashlib.sha256(str(len(self)).encode())
+        first = self._scene(0)
+        digest = hashlib.sha256(str(len(self)).encode())
         count = min(len(self), HASHED_SCENES, max(2, HASHED_VALUES // (3 * first.num_views * math.prod(self.size))))
         for row in np.linspace(0, len(self) - 1, count).round().astype(int).tolist():
             scene = self._scene(row)

@@ -47,12 +47,14 @@ class Loop:
                 self.save()
                 return False
             at.next_stage()
-            self.state.optimiser, self.state.geco = {}, None
+            self.state.optimiser = {}
+            self.state.geco = None
         self.save()
         return True
 
     def _run_stage(self, stage: Stage) -> bool:
-        state, at = self.state, self.state.position
+        state = self.state
+        at = self.state.position
         self.model.requires_grad_(False)
         for module in stage.modules:
             module.requires_grad_(True)
@@ -63,7 +65,8 @@ class Loop:
         optimiser.load_state_dict({**optimiser.state_dict(), "state": state.take_moments(self.model, optimiser)})
         if not at.stage_step:  # start-up and measuring come out of the whole budget, not out of this stage's share
             at.seconds = at.stage_start_seconds = self._clock()[0]
-        skips, saved = 0, at.seconds
+        skips = 0
+        saved = at.seconds
         while (progress := self.budget.stage_progress(self.stages, at)) < 1:
             values = self._step(stage, optimiser, progress)
             skips = 0 if values else skips + 1
@@ -73,7 +76,8 @@ class Loop:
             at.seconds, stop = self._clock()
             self.monitor.step(stage.name, at, values, self.budget.spent(at))
             if stop or at.seconds - saved >= CHECKPOINT_SECONDS:
-                state.optimiser, saved = optimiser.state_dict()["state"], at.seconds
+                state.optimiser = optimiser.state_dict()["state"]
+                saved = at.seconds
                 if stop:
                     return False
                 self.save()

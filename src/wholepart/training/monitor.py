@@ -13,7 +13,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 from wholepart.files import replacing
 from wholepart.training.schedule import Position
 
-METRICS, CURVES, TENSORBOARD = "metrics.jsonl", "curves.png", "tensorboard"
+METRICS = "metrics.jsonl"
+CURVES = "curves.png"
+TENSORBOARD = "tensorboard"
 ROW_STEPS, ROW_SECONDS = 50, 10.0  # a row of the log is the mean over this much, whichever comes first
 LINE_SECONDS = 30.0  # between lines of progress, where there is no terminal for a bar
 
@@ -28,20 +30,23 @@ class Monitor:
 class RunMonitor(Monitor, ExitStack):
     def __init__(self, folder: Path, start: Position, *, tensorboard: bool, quiet: bool) -> None:
         super().__init__()
-        self.folder, self.use_tensorboard = folder, tensorboard
+        self.folder = folder
+        self.use_tensorboard = tensorboard
         self.rows = read_rows(folder / METRICS, start.step)
         self.pending: list[dict[str, Any]] = []
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
         self.bar = Progress(
             TextColumn("{task.description}"), BarColumn(), console=self.console, transient=True, refresh_per_second=2
         )
-        self.task, self.printed = self.bar.add_task("starting", total=1), start.seconds
+        self.task = self.bar.add_task("starting", total=1)
+        self.printed = start.seconds
         self.origin: tuple[float, float] | None = None
 
     def __enter__(self) -> Self:
         with replacing(self.folder / METRICS) as target:
             target.write_text("".join(json.dumps(row) + "\n" for row in self.rows), "utf-8")
-        self.log, self.board = self.enter_context((self.folder / METRICS).open("a", encoding="utf-8")), None
+        self.log = self.enter_context((self.folder / METRICS).open("a", encoding="utf-8"))
+        self.board = None
         if self.use_tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -75,7 +80,8 @@ class RunMonitor(Monitor, ExitStack):
         """Writes the steps since the last row as one row."""
         if not self.pending:
             return
-        last, steps = self.pending[-1], [entry.pop("values") for entry in self.pending]
+        last = self.pending[-1]
+        steps = [entry.pop("values") for entry in self.pending]
         names = dict.fromkeys(name for values in steps for name in values)
         means = {name: float(f"{fmean(values[name] for values in steps if name in values):.6g}") for name in names}
         self.rows.append(last | means)

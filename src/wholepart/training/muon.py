@@ -10,10 +10,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99
+MOMENTUM = 0.9
+SQUARE_MOMENTUM = 0.99
 WEIGHT_DECAY = 0.025
 BIAS_RATE = 0.25  # of the learning rate, for the vectors, which Adam updates
-NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ_COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
 
 
 def orthogonalised(matrix: Float[Tensor, "rows columns"]) -> Float[Tensor, "rows columns"]:

@@ -30,7 +30,9 @@ class Position:
         return self.step - self.stage_start_step
 
     def next_stage(self) -> None:
-        self.stage, self.stage_start_step, self.stage_start_seconds = self.stage + 1, self.step, self.seconds
+        self.stage = self.stage + 1
+        self.stage_start_step = self.step
+        self.stage_start_seconds = self.seconds
 
 
 @dataclass(frozen=True)

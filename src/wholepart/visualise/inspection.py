@@ -49,7 +49,8 @@ def convention_fault(scenes: SceneSet) -> str | None:
     """Says so if the cameras face away from each other, or would agree far better with their poses inverted."""
     if (found := _cameras(scenes)) is None or len(pose := found[0].astype(float)) < 2:
         return None
-    (ahead, miss), (inverse_ahead, inverse_miss) = _meeting(pose), _meeting(np.linalg.inv(pose))
+    (ahead, miss) = _meeting(pose)
+    (inverse_ahead, inverse_miss) = _meeting(np.linalg.inv(pose))
     if miss > 0.25 and miss > 3 * inverse_miss and abs(inverse_ahead) > 0.5:
         return f"the cameras share no point of view, but would with their poses inverted. {OPENCV}"
     if ahead < -0.5:
@@ -68,7 +69,8 @@ def camera_plot(scenes: SceneSet) -> Image.Image | None:
 
     if (found := _cameras(scenes)) is None:
         return None
-    eye, forward = found[0][:1000, :3, 3], -found[0][:1000, :3, 2]
+    eye = found[0][:1000, :3, 3]
+    forward = -found[0][:1000, :3, 2]
     tip = eye + 0.15 * (np.ptp(eye, axis=0).max() or 1) * forward / np.linalg.norm(forward, axis=1, keepdims=True)
     figure = Figure(figsize=(12, 4), facecolor="#f4f4f4", layout="constrained")
     figure.suptitle("cameras: the lines show where they look")
@@ -94,7 +96,8 @@ def _cameras(scenes: SceneSet) -> tuple[np.ndarray, np.ndarray] | None:
 
 def _meeting(pose: np.ndarray) -> tuple[float, float]:
     """Of the point nearest to all axes: the mean cosine, and mean sine, of its angle from a camera's forward."""
-    eye, forward = pose[:, :3, 3], -pose[:, :3, 2] / np.linalg.norm(pose[:, :3, 2], axis=1, keepdims=True)
+    eye = pose[:, :3, 3]
+    forward = -pose[:, :3, 2] / np.linalg.norm(pose[:, :3, 2], axis=1, keepdims=True)
     centres = torch.from_numpy(eye)
     point, firmness = meeting_point(centres, torch.from_numpy(forward), centres.mean(0), pull=1e-9)
     if firmness < 0.01:  # Nearly parallel axes meet nowhere, and only a close meeting is better than that.

@@ -36,7 +36,8 @@ def layer_sheet(model: Model, views: Views) -> Image.Image:
     """For a batch of single images: each, what the model makes of it, and its complete objects from front to back."""
     scene = model.infer(views)
     rendering = scene.render(_small(views.cameras))
-    masks, objects = colour_labels(rendering.label), rendering.single_objects(scene.present, on_background=True)
+    masks = colour_labels(rendering.label)
+    objects = rendering.single_objects(scene.present, on_background=True)
     return sheet({"image": views.image, "predicted": rendering.image, "masks": masks, "complete objects": objects})
 
 
@@ -45,7 +46,7 @@ def sample_sheet(scenes: Scene) -> Image.Image:
     rendering = scenes.render(_small(scenes.cameras.select(evenly_spaced(range(scenes.cameras.num_views), 5))))
     return sheet(
         {
-            "invented scenes": rendering.image,
+            "sampled scenes": rendering.image,
             "masks": colour_labels(rendering.label[:, :2]),
             "single objects": rendering.single_objects(scenes.present, on_background=scenes.is_flat),
         }
@@ -55,10 +56,12 @@ def sample_sheet(scenes: Scene) -> Image.Image:
 def data_sheet(scenes: SceneSet) -> Image.Image:
     """Some views of the first scenes, with their labels if they have any. Single views fill the rows."""
     columns = 6 if "label" in scenes.fields else 12
-    views, count = evenly_spaced(range(scenes.num_views), columns), min(len(scenes), MAX_ROWS)
+    views = evenly_spaced(range(scenes.num_views), columns)
+    count = min(len(scenes), MAX_ROWS)
     caption = f"views {', '.join(map(str, views))}"
     if scenes.num_views == 1:
-        caption, columns = "the first scenes", min(columns, len(scenes))
+        caption = "the first scenes"
+        columns = min(columns, len(scenes))
         count = min(len(scenes) // columns, MAX_ROWS // 2) * columns
     arrays = scenes.shrunk(TILE).arrays(range(count), ("image", "label"), views)
     panels = {caption: torch.from_numpy(arrays["image"]) / 255}

@@ -9,7 +9,9 @@ from wholepart.data.generators.recipe import Recipe
 from wholepart.data.generators.studio import Arrangement, Studio, add_pattern, any_hue, light, orbit
 
 JOINTS = np.array([[0, 6.28], [2.2, 4.1], [0.9, 2.4], [0, 6.28], [0, 6.28], [0, 6.28], [0.2, 1.2]])  # last: the fingers
-ROOM, BALL, CLEARANCE = 1.7, 0.085, 0.24
+ROOM = 1.7
+BALL = 0.085
+CLEARANCE = 0.24
 
 
 class Jaco:
@@ -18,21 +20,26 @@ class Jaco:
         spec, hand = (mujoco.MjSpec.from_file(f"{kinova}/jaco_{part}.xml") for part in ("arm", "hand"))
         spec.attach(hand, site=spec.site("wristsite"), prefix="hand/")
         for geom in spec.geoms:
-            geom.group, geom.material = 0, ""
+            geom.group = 0
+            geom.material = ""
         add_pattern(spec, "tiles", 1 - 0.15 * ((np.indices((64, 64)) // 32).sum(0) % 2), 3, specular=0)
-        world, kinds = spec.worldbody, mujoco.mjtGeom
+        world = spec.worldbody
+        kinds = mujoco.mjtGeom
         world.add_geom(type=kinds.mjGEOM_PLANE, size=[ROOM, ROOM, 2 * ROOM], material="tiles")
         for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-            middle, size = [(ROOM + 0.05) * x, (ROOM + 0.05) * y, 1], [0.05 if side else ROOM + 0.1 for side in (x, y)]
+            middle = [(ROOM + 0.05) * x, (ROOM + 0.05) * y, 1]
+            size = [0.05 if side else ROOM + 0.1 for side in (x, y)]
             world.add_geom(type=kinds.mjGEOM_BOX, pos=middle, size=[*size, 1])
         world.add_body(mocap=True).add_geom(name="ball", type=kinds.mjGEOM_SPHERE, size=[BALL, 0, 0])
         light(spec, 2.5, 60)
-        self.views, self.studio = recipe.views, Studio(spec, (recipe.size[0], recipe.size[1]))
+        self.views = recipe.views
+        self.studio = Studio(spec, (recipe.size[0], recipe.size[1]))
         self.ball = self.studio.model.geom("ball").id
         self.arm = np.setdiff1d(np.flatnonzero(self.studio.model.geom_bodyid), self.ball)
 
     def arrange(self, rng: np.random.Generator) -> Arrangement:
-        model, data = self.studio.model, self.studio.data
+        model = self.studio.model
+        data = self.studio.data
         model.geom_rgba[:] = any_hue(rng, (0.05, 0.5), (0.6, 1))
         model.geom_rgba[0] = any_hue(rng, (0.05, 0.5), (0.5, 0.9))
         model.geom_rgba[self.arm] = any_hue(rng, (0.6, 1), (0.4, 1))

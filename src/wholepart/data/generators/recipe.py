@@ -15,7 +15,10 @@ CHOICES = {
     "textures": ("plain", "checker", "stripes", "dots"),
     "cameras": ("ring", "free"),
 }
-MAX_OBJECTS, MAX_VIEWS, MAX_SIDE, MAX_PIXELS = 32, 1000, 2048, 1 << 25
+MAX_OBJECTS = 32
+MAX_VIEWS = 1000
+MAX_SIDE = 2048
+MAX_PIXELS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Recipe:
     @property
     def record(self) -> np.dtype:
         """One scene's fields."""
-        views, most = self.views, 2 if self.name == "jaco" else max(self.objects)
+        views = self.views
+        most = 2 if self.name == "jaco" else max(self.objects)
         return np.dtype(
             [
                 ("image", "u1", (views, *self.size, 3)),

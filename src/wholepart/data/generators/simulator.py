@@ -19,10 +19,8 @@ def main(recipe: Recipe, first: int, step: int) -> None:
     graphics.make_current()
     world = Jaco(recipe) if recipe.name == "jaco" else Tabletop(recipe)
     for scene in range(first, recipe.scenes, step):
-        record, rng = (
-            np.zeros((), recipe.record),
-            np.random.default_rng([recipe.seed, [*SPLITS].index(recipe.split), scene]),
-        )
+        record = np.zeros((), recipe.record)
+        rng = np.random.default_rng([recipe.seed, [*SPLITS].index(recipe.split), scene])
         world.studio.shoot(world.arrange(rng), record)
         sys.stdout.buffer.write(record.tobytes())
         sys.stdout.buffer.flush()

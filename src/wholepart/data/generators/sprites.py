@@ -16,7 +16,10 @@ COLOURINGS = ("gray", "rgb1", "rgb2", "rgb3", "rgb4")
 TEN = tuple(f"{colouring}-{family}" for colouring in COLOURINGS for family in ("shapes", "mnist"))
 NAMES = (*TEN, *(f"{name}-separate" for name in TEN))
 SPLITS = {"train": (50_000, (2, 3)), "val": (10_000, (2, 3)), "test": (10_000, (2, 3)), "four": (10_000, (4,))}
-SIDE, TRIES, MAX_OBJECTS, MAX_SEPARATE = 48, 10, 32, 4
+SIDE = 48
+TRIES = 10
+MAX_OBJECTS = 32
+MAX_SEPARATE = 4
 CORNERS = np.array(list(product((0, 255), repeat=3)), np.uint8)
 
 
@@ -24,7 +27,8 @@ def read_sprites(
     name: str, split: str, *, scenes: int | None = None, objects: Sequence[int] | None = None, seed: int = 0
 ) -> SceneSet:
     """One of `NAMES`. `scenes` and `objects`, the counts to choose from, are by default those of the split."""
-    scenes, objects = SPLITS[split][0] if scenes is None else scenes, SPLITS[split][1] if objects is None else objects
+    scenes = SPLITS[split][0] if scenes is None else scenes
+    objects = SPLITS[split][1] if objects is None else objects
     most = MAX_SEPARATE if name.endswith("-separate") else MAX_OBJECTS
     if not objects or not all(1 <= count <= most for count in objects):
         raise InputError(f"a scene of {name} holds 1 to {most} objects, not {list(objects)}")
@@ -35,7 +39,8 @@ def read_sprites(
 
 def shapes() -> list[np.ndarray]:
     """A square frame, and a hollow triangle both ways up."""
-    frame, triangle = np.full((14, 14), 255, np.uint8), np.zeros((12, 22), np.uint8)
+    frame = np.full((14, 14), 255, np.uint8)
+    triangle = np.zeros((12, 22), np.uint8)
     frame[4:10, 4:10] = 0
     for row in range(12):
         triangle[row, max(10 - row, 0) : 12 + row] = 255
@@ -93,7 +98,8 @@ def _open_fields(name: str, split: str, scenes: int, objects: Sequence[int], see
     back = rng.integers(8 if colouring in ("rgb3", "rgb4") else 1, size=scenes)
     step = rng.integers(7 if colouring == "gray" else 1, 8, (scenes, 1 if one_colour else most))
     colour = np.broadcast_to(CORNERS[(back[:, None] + step) % 8], (scenes, most, 3))
-    painter, slots = Painter(sprites, count, sprite, corner, colour, CORNERS[back], one_colour), np.arange(most)
+    painter = Painter(sprites, count, sprite, corner, colour, CORNERS[back], one_colour)
+    slots = np.arange(most)
 
     def painted(paint: Callable[[int], np.ndarray]) -> Computed:
         return Computed((scenes, 1, *paint(0).shape), lambda scene: paint(scene)[None])
@@ -122,10 +128,12 @@ def _place_apart(
     unsettled = np.arange(len(count))
     while len(unsettled):
         sprite[unsettled], corner[unsettled] = _place(sizes, unsettled, most, rng)
-        rows, failed = unsettled, []
+        rows = unsettled
+        failed = []
         for k in range(1, most):
             rows = rows[count[rows] > k]
-            size, earlier = sizes[sprite[rows, : k + 1]][:, None], corner[rows, None, :k]
+            size = sizes[sprite[rows, : k + 1]][:, None]
+            earlier = corner[rows, None, :k]
             tries = rng.integers(SIDE + 1 - size[:, :, k:], size=(len(rows), TRIES, 1, 2))
             free = ((tries >= earlier + size[:, :, :k]) | (earlier >= tries + size[:, :, k:])).any(3).all(2)
             corner[rows, k] = tries[np.arange(len(rows)), free.argmax(1), 0]

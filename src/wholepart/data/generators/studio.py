@@ -28,38 +28,52 @@ class Studio:
     def __init__(self, spec: mujoco.MjSpec, size: tuple[int, int]) -> None:
         spec.visual.global_.offheight, spec.visual.global_.offwidth = (SUPERSAMPLING * side for side in size)
         quality = spec.visual.quality
-        quality.offsamples, quality.shadowsize = 0, min(4096, 6 * max(size))
-        quality.numquads, quality.numslices, quality.numstacks = 1, max(16, max(size) // 8), max(8, max(size) // 16)
-        self.size, self.model = size, spec.compile()
-        self.data, self.scene = mujoco.MjData(self.model), mujoco.MjvScene(self.model, self.model.ngeom)
+        quality.offsamples = 0
+        quality.shadowsize = min(4096, 6 * max(size))
+        quality.numquads = 1
+        quality.numslices = max(16, max(size) // 8)
+        quality.numstacks = max(8, max(size) // 16)
+        self.size = size
+        self.model = spec.compile()
+        self.data = mujoco.MjData(self.model)
+        self.scene = mujoco.MjvScene(self.model, self.model.ngeom)
         self.context = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        self.option, self.camera = mujoco.MjvOption(), mujoco.MjvCamera()
-        self.option.sitegroup[:], self.camera.type, self.camera.fixedcamid = 0, mujoco.mjtCamera.mjCAMERA_FIXED, 0
+        self.option = mujoco.MjvOption()
+        self.camera = mujoco.MjvCamera()
+        self.option.sitegroup[:] = 0
+        self.camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self.camera.fixedcamid = 0
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
 
     def shoot(self, things: Arrangement, record: np.ndarray) -> None:
         """Fills in a zeroed `Recipe.record`."""
-        (height, width), model, count = self.size, self.model, len(things.geoms)
+        (height, width) = self.size
+        model = self.model
+        count = len(things.geoms)
         focal = height / 2 / np.tan(np.radians(model.cam_fovy[0]) / 2)
-        record["intrinsics"], record["pose"] = (focal, focal, width / 2, height / 2), things.pose
-        record["count"], record["position"] = count, np.nan
+        record["intrinsics"] = (focal, focal, width / 2, height / 2)
+        record["pose"] = things.pose
+        record["count"] = count
+        record["position"] = np.nan
         record["position"][:count] = things.position
         mujoco.mj_kinematics(model, self.data)
         mujoco.mj_comPos(model, self.data)
         mujoco.mj_camlight(model, self.data)
 
-        groups, scale = model.geom_group.copy(), SUPERSAMPLING
+        groups = model.geom_group.copy()
+        scale = SUPERSAMPLING
         colour = np.empty((scale * height, scale * width, 3), np.uint8)
-        self._stage(shadows=True)
+        self._update_scene(shadows=True)
         for view, pose in enumerate(things.pose):
             self._draw(pose, colour, None)
             total = sum(colour[y::scale, x::scale].astype(np.uint16) for y, x in np.ndindex(scale, scale))
             record["image"][view, ::-1] = (total + scale**2 // 2) // scale**2
-        depth, nearest = np.empty(self.size, np.float32), np.ones(record["label"].shape, np.float32)
+        depth = np.empty(self.size, np.float32)
+        nearest = np.ones(record["label"].shape, np.float32)
         for k, geoms in enumerate(things.geoms):
             model.geom_group[:] = HIDDEN
             model.geom_group[geoms] = SHOWN
-            self._stage(shadows=False)
+            self._update_scene(shadows=False)
             for view, pose in enumerate(things.pose):
                 self._draw(pose, None, depth)
                 record["amodal"][view, k, ::-1] = (depth < 1) * np.uint8(255)
@@ -67,20 +81,23 @@ class Studio:
                 np.minimum(nearest[view], depth, out=nearest[view])
         model.geom_group[:] = groups
 
-    def _stage(self, *, shadows: bool) -> None:
+    def _update_scene(self, *, shadows: bool) -> None:
         mujoco.mjv_updateScene(
             self.model, self.data, self.option, None, self.camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
         )
         flags = mujoco.mjtRndFlag
         self.scene.flags[flags.mjRND_REFLECTION] = False
-        self.scene.flags[flags.mjRND_SHADOW], self.scene.flags[flags.mjRND_SEGMENT] = shadows, not shadows
+        self.scene.flags[flags.mjRND_SHADOW] = shadows
+        self.scene.flags[flags.mjRND_SEGMENT] = not shadows
 
     def _draw(self, pose: np.ndarray, colour: np.ndarray | None, depth: np.ndarray | None) -> None:
         """Into one of the two buffers, the bottom row first."""
         target = depth if colour is None else colour
         assert target is not None
         for eye in self.scene.camera:
-            eye.pos, eye.forward, eye.up = pose[:3, 3], -pose[:3, 2], pose[:3, 1]
+            eye.pos = pose[:3, 3]
+            eye.forward = -pose[:3, 2]
+            eye.up = pose[:3, 1]
         self.scene.lights[0].dir = -pose[:3, 2]  # the headlight
         area = mujoco.MjrRect(0, 0, target.shape[1], target.shape[0])
         mujoco.mjr_render(area, self.scene, self.context)
@@ -111,5 +128,7 @@ def light(spec: mujoco.MjSpec, height: float, cutoff: float) -> None:
     """A lamp that casts shadows, a weaker light from the camera, and the camera."""
     spec.worldbody.add_light(pos=[0, 0, height], dir=[0, 0, -1], diffuse=[0.45] * 3, cutoff=cutoff, exponent=1)
     headlight = spec.visual.headlight
-    headlight.ambient, headlight.diffuse, headlight.specular = [0.45] * 3, [0.2] * 3, [0] * 3
+    headlight.ambient = [0.45] * 3
+    headlight.diffuse = [0.2] * 3
+    headlight.specular = [0] * 3
     spec.worldbody.add_camera(fovy=45)

@@ -14,14 +14,18 @@ SHAPES = {
     "capsule": (mujoco.mjtGeom.mjGEOM_CAPSULE, (0.65, 0.6, 0), 1.25, 0.65),
     "ellipsoid": (mujoco.mjtGeom.mjGEOM_ELLIPSOID, (1.2, 0.75, 0.75), 0.75, 1.2),
 }
-SIZES, GAP, TRIES = (0.4, 0.7), 0.2, 200
+SIZES = (0.4, 0.7)
+GAP = 0.2
+TRIES = 200
 REACH = 2.8  # of the objects' centres from the middle, with up to six; the table and the cameras' ring grow with more
 
 
 class Tabletop:
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.reach = recipe, REACH * max(1, max(recipe.objects) / 6) ** 0.5
-        spec, (y, x) = mujoco.MjSpec(), (np.indices((32, 32)) + 0.5) / 16 - 1
+        self.recipe = recipe
+        self.reach = REACH * max(1, max(recipe.objects) / 6) ** 0.5
+        spec = mujoco.MjSpec()
+        (y, x) = (np.indices((32, 32)) + 0.5) / 16 - 1
         marks = {"plain": 0 * x, "checker": x * y > 0, "stripes": y > 0, "dots": x * x + y * y < 0.4}
         for name in CHOICES["textures"]:
             add_pattern(spec, name, 1 - 0.45 * marks[name], 4 - (name == "checker") * 2, specular=0.4)
@@ -30,23 +34,34 @@ class Tabletop:
         for _ in range(max(recipe.objects)):
             spec.worldbody.add_body(mocap=True).add_geom(size=[1, 1, 1])
         light(spec, 4 * self.reach, 60)
-        spec.stat.extent, spec.stat.center, spec.visual.map.znear = self.reach, [0, 0, 0], 0.5
+        spec.stat.extent = self.reach
+        spec.stat.center = [0, 0, 0]
+        spec.visual.map.znear = 0.5
         self.studio = Studio(spec, (recipe.size[0], recipe.size[1]))
 
     def arrange(self, rng: np.random.Generator) -> Arrangement:
-        recipe, model, data = self.recipe, self.studio.model, self.studio.data
+        recipe = self.recipe
+        model = self.studio.model
+        data = self.studio.data
         count = int(rng.choice(recipe.objects))
-        shapes, sizes = [SHAPES[name] for name in rng.choice(recipe.shapes, count)], rng.uniform(*SIZES, count)
+        shapes = [SHAPES[name] for name in rng.choice(recipe.shapes, count)]
+        sizes = rng.uniform(*SIZES, count)
         places = self._scatter(sizes * [shape[3] for shape in shapes], rng)
-        model.geom_group[1:], model.geom_rgba[0] = HIDDEN, any_hue(rng, (0, 0.15), (0.55, 0.8))
+        model.geom_group[1:] = HIDDEN
+        model.geom_rgba[0] = any_hue(rng, (0, 0.15), (0.55, 0.8))
         for k, ((kind, extents, half_height, _), size) in enumerate(zip(shapes, sizes, strict=True)):
-            geom, half_turn = model.geom(k + 1), rng.uniform(0, np.pi)
-            geom.type, geom.size, geom.group = kind, size * np.array(extents), SHOWN
-            geom.matid, geom.rgba = model.material(rng.choice(recipe.textures)).id, any_hue(rng, (0.6, 1), (0.6, 1))
+            geom = model.geom(k + 1)
+            half_turn = rng.uniform(0, np.pi)
+            geom.type = kind
+            geom.size = size * np.array(extents)
+            geom.group = SHOWN
+            geom.matid = model.material(rng.choice(recipe.textures)).id
+            geom.rgba = any_hue(rng, (0.6, 1), (0.6, 1))
             data.mocap_pos[k] = *places[k], size * half_height
             data.mocap_quat[k] = np.cos(half_turn), 0, 0, np.sin(half_turn)
         model.light_pos[0, :2] = rng.uniform(-1.5, 1.5, 2) * self.reach
-        azimuth, elevation = np.arange(recipe.views) * 360 / recipe.views, np.full(recipe.views, 35)
+        azimuth = np.arange(recipe.views) * 360 / recipe.views
+        elevation = np.full(recipe.views, 35)
         if recipe.cameras == "free":
             azimuth, elevation = rng.uniform([0, 30], [360, 65], (recipe.views, 2)).T
         distance = 2.7 * self.reach * max(1, recipe.size[0] / recipe.size[1])

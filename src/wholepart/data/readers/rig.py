@@ -57,7 +57,8 @@ def rig_captures(folder: Folder, files: Sequence[Path]) -> list[Capture]:
     if len(calibration.cameras) > 1:
         finder, cameras = _naming(pictures, calibration, files[0])
     elif any(file.is_depth for file in pictures):  # With its depth, each photo can stand as a scene.
-        finder, cameras = _the_only_camera, {(): next(iter(calibration.cameras))}
+        finder = _the_only_camera
+        cameras = {(): next(iter(calibration.cameras))}
     else:
         return []
 

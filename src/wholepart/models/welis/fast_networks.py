@@ -68,7 +68,8 @@ class ProposalSequentialEncoder(nn.Module):
         self, global_latent: Float[Tensor, "B G"], anchors: Anchors
     ) -> tuple[Float[Tensor, "B K C"], Float[Tensor, "B K _"]]:
         """The slots' parameters, and what each has read of the map."""
-        code, anchor_map = global_latent[:, :CODE_SIZE], global_latent[:, CODE_SIZE:]
+        code = global_latent[:, :CODE_SIZE]
+        anchor_map = global_latent[:, CODE_SIZE:]
         mean = nn.functional.pad(self.background_gain * code, (0, self.latent - CODE_SIZE))
         parameters = [torch.cat([mean, self.background_log_variance.expand_as(mean)], -1)]
 

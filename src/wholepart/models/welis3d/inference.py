@@ -117,7 +117,9 @@ class Pipeline:
         if is_single_view is not None and is_single_view.any():
             steps += self.config.single_view_iterations
         targets = Targets.sampled(observation, self.config, random=training)
-        estimate, state, initial_nll = initial, encoding.state, None
+        estimate = initial
+        state = encoding.state
+        initial_nll = None
         for step in range(steps):
             gradient, nll = self._gradient(estimate, targets)
             if training and step == 0:

@@ -102,7 +102,8 @@ class Training:
 
     def scene_objective(self, views: Views, step: int, progress: float) -> Terms:
         """Infers the parts from the first few views. Scores them on the last of those, and on some novel views."""
-        pipeline, config = self.pipeline, self.pipeline.config
+        pipeline = self.pipeline
+        config = self.pipeline.config
         ramp = min(1.0, step / config.ramp_steps)
         most = min(config.max_observed, max(1, int(views.valid.sum(1).min()) - 1))
         observed = int(torch.randint(min(EASY_VIEWS, most) if ramp < 1 else 1, most + 1, ()))
@@ -123,7 +124,8 @@ class Training:
             "centre": (ramp * config.centre_weight, centre_loss(posterior.encoding.roi_centre, refined)),
         }
         if posterior.initial_nll is not None:
-            weight, logit = config.initial_weight, posterior.initial.logit
+            weight = config.initial_weight
+            logit = posterior.initial.logit
             losses["initial_nll"] = weight, posterior.initial_nll
             losses["initial_presence_kl"] = (
                 ramp * weight * config.presence_beta,
@@ -159,7 +161,8 @@ class Training:
         return Terms(-self.prior.log_prob(latent, present.sum(1), scene_latent, heatmap, anchors).mean())
 
     def init_anchors_and_floor(self, views: Views) -> None:
-        pipeline, device = self.pipeline, views.image.device
+        pipeline = self.pipeline
+        device = views.image.device
         # A GPU would wait at each of the many decisions that this takes.
         observation = pipeline.observe(views)[0].to("cpu")
         found = hull_statistics(observation, pipeline.background.ground_height.cpu(), pipeline.config)
@@ -177,7 +180,8 @@ class Training:
 
     def _render_sample(self, posterior: Posterior, scored: Observation, ramp: float) -> tuple[Targets, RenderedParts]:
         """A reparameterised sample of the parts, at random pixels."""
-        pipeline, refined = self.pipeline, posterior.refined
+        pipeline = self.pipeline
+        refined = posterior.refined
         latent = posterior.of_parts.sample()
         presence = relaxed_bernoulli(refined.logit, 1 - (1 - pipeline.config.presence_temperature) * ramp)
         # At first every part is at least half present. One that was switched off before it was any good would get no
