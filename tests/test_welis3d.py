@@ -187,7 +187,7 @@ def test_more_slots_count_more_objects_and_full_ones_are_reported(model, clevr):
     assert (roomy.count, roomy.full) == (9, False)
 
 
-def test_invented_scenes_are_plausible(model):
+def test_sampled_scenes_are_plausible(model):
     scenes = model.sample(400, seed=0)
     position = scenes.position
     apart = (position[:, :, None] - position[:, None]).norm(dim=-1).nan_to_num(9) + 9 * torch.eye(8, device=DEVICE)
@@ -204,15 +204,15 @@ def test_a_scene_with_one_view_does_not_change_its_batch(model, clevr):
         torch.testing.assert_close(together[i].position, model.infer(views).position, atol=1e-3, rtol=0, equal_nan=True)
 
 
-def test_invented_scenes_are_not_copies_of_training_scenes(model):
-    """A training scene's own reconstruction is far nearer to it than an invented scene is to any."""
+def test_sampled_scenes_are_not_copies_of_training_scenes(model):
+    """A training scene's own reconstruction is far nearer to it than a sampled scene is to any."""
     training = wholepart.read("clevr-mv:train").views(range(300), [0, 3, 6]).to(DEVICE)
     images, camera = training.image[:, 0].flatten(1), training.cameras[0].select([0])
-    invented, copies = (
+    sampled, copies = (
         torch.cdist(scenes.render(camera).image.flatten(1), images).amin(1)
         for scenes in (model.sample(50, seed=0), model.infer(training[:10]))
     )
-    assert invented.min() > 1.5 * copies.max()
+    assert sampled.min() > 1.5 * copies.max()
 
 
 def test_uncertainty_falls_with_more_views(model, clevr):

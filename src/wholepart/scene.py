@@ -94,7 +94,7 @@ class Scene(Bundle, ABC):
     global_latent: Float[Tensor, "*S G"] | None
     """The code of the whole scene, if the model has one."""
     cameras: Cameras
-    """The cameras that observed the scene; for an invented one, those remembered from training."""
+    """The cameras that observed the scene; for a sampled one, those remembered from training."""
     fit: Fit | None = field(default=None, kw_only=True)
     """None for a scene that was not inferred from views."""
     full: Bool[Tensor, "*S"] | None = field(default=None, kw_only=True)

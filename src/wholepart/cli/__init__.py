@@ -13,14 +13,14 @@ from wholepart.errors import InputError, SlotsFullWarning
 from wholepart.version import __version__
 
 COMMANDS = {
-    "demo": "Run the bundled models on held-out scenes, and draw what they find and invent.",
+    "demo": "Run the bundled models on held-out scenes, and draw what they find and sample.",
     "split": "Take a capture of things on a table apart into 3D objects, with no training.",
     "train": "Train a model on unlabelled views.",
     "infer": "Predict every view of each scene, with masks, from the observed views.",
     "eval": "Score a model on the views that it did not observe.",
     "score": "Score a prediction file against the truth.",
-    "sample": "Invent scenes.",
-    "view": "Open a page on this machine to look at scenes, edit them and invent new ones.",
+    "sample": "Sample new scenes from a generative model.",
+    "view": "Open a page on this machine to look at scenes, edit them and sample new ones.",
     "export": "Write masks, splats, meshes and files for simulators.",
     "reproduce": "Run a published experiment, and write its tables and figures.",
     "data make": "Generate a set of sprites or of simulated scenes, with all its masks.",

@@ -10,7 +10,7 @@ FLAT_WEIGHTS, FLAT_DATA, FLAT_SCENES = "gmioo-rgb3-shapes", "rgb3-shapes:test", 
 
 
 def demo(out: Path = Path("demo"), force: Force = False) -> None:
-    """Run the bundled models on held-out scenes, and draw what they find and invent.
+    """Run the bundled models on held-out scenes, and draw what they find and sample.
 
     Args:
         out: The folder for demo.png.

@@ -43,7 +43,7 @@ def infer(
 
     Args:
         out: FILE.h5 for a scene file, or for the first scenes FILE.png (a picture) or FILE.gif (a turntable).
-        posterior_samples: Draws behind the 'uncertainty' field; 0 leaves it out, which is faster.
+        posterior_samples: Samples behind the 'uncertainty' field; 0 leaves it out, which is faster.
     """
     from wholepart.evaluation.predict import as_seen, observed_views, predict
     from wholepart.sheets import MAX_ROWS, save_sheets

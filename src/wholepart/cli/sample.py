@@ -10,7 +10,7 @@ MAX_PICTURED = {".png": 256, ".gif": 16}
 
 
 def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force = False) -> None:
-    """Invent scenes, and render them from cameras remembered from training.
+    """Sample new scenes, and render them from cameras remembered from training.
 
     Args:
         out: FILE.h5 for a scene file, FILE.png for a picture, or FILE.gif for a turntable.
@@ -24,16 +24,16 @@ def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force =
             f"a {suffix} file holds at most {MAX_PICTURED[suffix]} scenes; lower --count, or write FILE.h5"
         )
 
-    from wholepart.evaluation.predict import invent, write_samples
+    from wholepart.evaluation.predict import sampled_batches, write_samples
     from wholepart.sheets import save_sheets
     from wholepart.visualise.pictures import sample_sheet
     from wholepart.visualise.turntable import save_turntable
 
     model = load_model(run)
     if suffix == ".gif":
-        save_turntable(target, model, next(invent(model, count, seed)))
+        save_turntable(target, model, next(sampled_batches(model, count, seed)))
     elif suffix == ".png":
-        save_sheets(target, *map(sample_sheet, invent(model, count, seed)))
+        save_sheets(target, *map(sample_sheet, sampled_batches(model, count, seed)))
     else:
         write_samples(model, count, seed, target)
     print(f"wrote {out}")

@@ -96,12 +96,12 @@ def _prediction(guesses: list[Scene], cameras: Cameras) -> Arrays:
 
 
 def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
-    """Writes invented scenes, seen from the cameras that the model remembers."""
+    """Writes sampled scenes, seen from the cameras that the model remembers."""
     views = 1 if model.single_view else model.rig.cameras().num_views
     small = SAMPLE_BATCH * views * math.prod(model.rig.size) <= 2 * BATCH_PIXELS
 
     def batches() -> Iterator[Arrays]:
-        for batch in invent(model, count, seed):
+        for batch in sampled_batches(model, count, seed):
             if small:
                 yield scene_arrays(batch, batch.cameras)
                 continue
@@ -111,8 +111,8 @@ def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
     write_scene_file(path, batches(), count, views)
 
 
-def invent(model: Model, count: int, seed: int) -> Iterator[Scene]:
-    """`count` invented scenes in batches. The first ones depend on the seed alone, whatever the count."""
+def sampled_batches(model: Model, count: int, seed: int) -> Iterator[Scene]:
+    """`count` sampled scenes in batches. The first ones depend on the seed alone, whatever the count."""
     if not 1 <= count <= MAX_SCENES or seed < 0:
         raise InputError(
             f"the count must be at least 1 and at most {MAX_SCENES:,}, and the seed at least 0, not {count} and {seed}"

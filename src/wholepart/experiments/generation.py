@@ -17,9 +17,9 @@ VIEWS = 3  # of each scene
 
 
 def frechet(plan: Plan) -> str:
-    """Table 2, beside the floor: what as many training scenes score."""
+    """Table 2, beside what as many training scenes score."""
     check_installed(plan.network)
-    grid, columns = plan.grid(("welis", "welis-no-flow", *THREE[1:])), ("invented", "from N(0, I)", "floor")
+    grid, columns = plan.grid(("welis", "welis-no-flow", *THREE[1:])), ("sampled", "from N(0, I)", "real")
     about = f"{TITLES[plan.network]}, to {VIEWS} views of each test scene.\n\n"
     return about + table(grid, distances, dict.fromkeys(columns, 1))
 
@@ -35,7 +35,7 @@ def ablations(plan: Plan) -> str:
     grid = plan.grid([name for name in VARIANTS if name not in THREE[1:]], ["clevr-aug"])
     columns = {f"{name} {count}": places for name, places in (("rmse", 4), ("miou", 3)) for count in (1, 3, 5)}
     about = f"Novel views from 1, 3 and 5; then the {TITLES[plan.network]}.\n\n"
-    return about + table(grid, measure, columns | {"invented": 1, "floor": 1})
+    return about + table(grid, measure, columns | {"sampled": 1, "real": 1})
 
 
 def distances(run: Run) -> Scores:
@@ -55,7 +55,7 @@ def _distances(run: Run) -> Scores:
             found.append(features(images.cpu()[cameras.valid], network))
         return between(np.concatenate(found), real)
 
-    found = {"invented": distance(run.model.sample), "floor": between(training, real)}
+    found = {"sampled": distance(run.model.sample), "real": between(training, real)}
     if isinstance(run.model, MulMON):
         found["from N(0, I)"] = distance(run.model.sample_standard)
     return found

@@ -37,7 +37,7 @@ def write_overview(path: Path, title: str, scene: Scene3D | None, photos: Photos
         rows["masks"] = _with_masks(seen.image if images is None else images, seen.label)
         rows["the scene, from the same cameras"] = seen.image
         if scene.count:
-            rows["new views"] = scene.render(_new_cameras(scene.to("cpu"), size), layers=False).image.cpu()
+            rows["novel views"] = scene.render(_new_cameras(scene.to("cpu"), size), layers=False).image.cpu()
     first, *others = (sheet({caption: tiles[None]}, side) for caption, tiles in rows.items())
     # The title needs its room, even above a single photo.
     wide = Image.new("RGB", (max(first.width, COLUMNS * TILE_SIDES[0]), first.height), first.getpixel((0, 0)))
