@@ -57,10 +57,12 @@ def test_eval_is_infer_then_score(command, scenes, tmp_path, run):
         command("infer", run, scenes, "--out", tmp_path / "found.h5", "--observe", "0,3,6", "--posterior-samples", 0)[0]
         == 0
     )
-    scored = json.loads(command("score", tmp_path / "found.h5", scenes, "--views", "1,2,4,5,7,8,9", "--json")[1])
+    scored = json.loads(command("score", tmp_path / "found.h5", scenes, "--json")[1])
     evaluated = json.loads(command("eval", run, scenes, "--observe", "0, 3, 6", "--json", "--per-scene")[1])
     assert scored.keys() >= {"rmse", "psnr", "count", "miou", "object_iou", "fg_ari", "amodal_iou", "miou_se"}
     assert scored.pop("count_table") == evaluated["count_table"]
+    assert scored.pop("views") == evaluated["views"] == [1, 2, 4, 5, 7, 8, 9]
+    assert scored.pop("observed") == evaluated["observed"] == [0, 3, 6]
     assert {name: evaluated[name] for name in scored} == pytest.approx(scored, abs=1e-4 if DEVICE == "cpu" else 1e-2)
     assert np.mean([scene["elbo"] for scene in evaluated["per_scene"]]) == pytest.approx(evaluated["elbo"])
 

@@ -36,6 +36,10 @@ def random_scenes(rng, objects, scenes=5, views=3):
     }
 
 
+def score_scene(found, true):
+    return wholepart.score(*({name: np.asarray(a)[None] for name, a in side.items()} for side in (found, true))).means
+
+
 @given(label_pairs)
 def test_ari_matches_scikit_learn(labels):
     table = metrics.contingency(labels[:1], labels[1:])[0]
@@ -61,7 +65,7 @@ def test_scores_worked_by_hand():
         "object_iou": (1 / 4 + 2 / 3) / 2,
         "fg_ari": 0,
     }
-    assert metrics.score_scene(found, true) == pytest.approx(expected, abs=1e-4)
+    assert score_scene(found, true) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -83,7 +87,7 @@ def test_empty_masks_never_give_nan(empty):
             sides[side] |= {name: sides[side][name][:, :0] for name in ("amodal", "appearance")}
         for name in ["amodal"] if part else ["amodal", "label", "owner"]:
             sides[side][name][:] = 0
-    scores = metrics.score_scene(**sides)
+    scores = score_scene(**sides)
     assert np.isfinite(list(scores.values())).all()
     assert ("miou" in scores) == ("true" not in empty)
 

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from wholepart.data.sources import read
     from wholepart.evaluation.frechet import frechet_distance
     from wholepart.evaluation.predict import predict
-    from wholepart.evaluation.report import evaluate, score
+    from wholepart.evaluation.report import evaluate
+    from wholepart.evaluation.scoring import score
     from wholepart.exporters.folder import export
     from wholepart.models.base import Model
     from wholepart.runs.weights import load
@@ -39,7 +40,7 @@ _HOMES = {
     "predict": "evaluation.predict",
     "read": "data.sources",
     "read_rgbd": "data.readers.rgbd",
-    "score": "evaluation.report",
+    "score": "evaluation.scoring",
     "train": "training.job",
 }
 

@@ -93,7 +93,10 @@ def print_report(report: "Report", *, as_json: bool, per_scene: bool) -> None:
     if as_json:
         errors = {f"{name}_se": error for name, error in report.standard_errors.items()}
         table = {"count_table": report.count_table} if report.counts else {}
-        print(json.dumps(report.means | errors | table | ({"per_scene": report.per_scene} if per_scene else {})))
+        scored = {"views": report.views, "observed": report.observed}
+        print(
+            json.dumps(report.means | errors | table | scored | ({"per_scene": report.per_scene} if per_scene else {}))
+        )
         return
     print(report)
     for scene, scores in enumerate(report.per_scene if per_scene else []):

@@ -45,8 +45,8 @@ def infer(
         out: FILE.h5 for a scene file, or for the first scenes FILE.png (a picture) or FILE.gif (a turntable).
         posterior_samples: Samples behind the 'uncertainty' field; 0 leaves it out, which is faster.
     """
-    from wholepart.evaluation.predict import as_seen, observed_views, predict
-    from wholepart.sheets import MAX_ROWS, save_sheets
+    from wholepart.evaluation.predict import observed_views, predict, read_first
+    from wholepart.sheets import save_sheets
     from wholepart.visualise.pictures import prediction_sheet
     from wholepart.visualise.turntable import save_turntable
 
@@ -55,14 +55,10 @@ def infer(
     model = load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region)
     observed = observed_views(scenes, number_list(observe))
     if target.suffix == ".png":
-        save_sheets(
-            target, prediction_sheet(model, scenes.shrunk(max(192, model.config.resolution))[:MAX_ROWS], observed)
-        )
+        save_sheets(target, prediction_sheet(model, *read_first(model, scenes, observed)))
     elif target.suffix == ".gif":
-        seen = as_seen(model, scenes).views(
-            range(len(scenes))[:MAX_ROWS], observed[:1] if model.single_view else observed
-        )
-        save_turntable(target, model, model.infer(seen))
+        first, seen = read_first(model, scenes, observed)
+        save_turntable(target, model, model.infer(first.select(seen)))
     else:
         predict(model, scenes, out, observe=observed, posterior_samples=posterior_samples, force=force)
     print(f"wrote {out}")

@@ -18,13 +18,13 @@ def score(
     """Score a prediction file against the truth.
 
     Args:
-        prediction: A scene file, from 'infer' or from any other program.
-        truth: A scene file, or a named set such as clevr-mv:test.
-        views: The views to score. By default all.
+        prediction: A scene file, from 'infer' or from any other program. Labels alone will do, also as .npy.
+        truth: The same, any other DATA, or a named set such as clevr-mv:test.
+        views: The views to score. By default those that eval would, or all if the observed ones are not recorded.
     """
-    from wholepart.evaluation import report
+    from wholepart.evaluation import scoring
 
-    print_report(report.score(prediction, truth, views=number_list(views)), as_json=json, per_scene=per_scene)
+    print_report(scoring.score(prediction, truth, views=number_list(views)), as_json=json, per_scene=per_scene)
 
 
 def main(words: list[str]) -> None:

@@ -12,7 +12,7 @@ from wholepart.errors import InputError
 
 FORMAT = 1
 BYTES = np.dtype(np.uint8)
-MAX_VIEW_VALUES = 1 << 29  # in one field of one view: a picture of 178 megapixels
+MAX_VIEW_VALUES = 1 << 29  # in one picture or mask: a picture of 178 megapixels
 MAX_SCENE_VALUES = 1 << 30  # of one field of one scene, in memory at once: 170 views of 1920x1080
 MAX_SCENES = 20_000_000
 MAX_VIEWS = 100_000
@@ -25,6 +25,7 @@ LAYOUT: dict[str, tuple[type, str]] = {
     "intrinsics": (np.float32, "SV4"),
     "viewpoint": (np.float32, "SVD"),
     "valid": (np.bool_, "SV"),
+    "observed": (np.bool_, "SV"),
     "ignore": (np.bool_, "SVHW"),
     "label": (np.uint8, "SVHW"),
     "amodal": (np.uint8, "SVKHW"),
@@ -35,12 +36,14 @@ LAYOUT: dict[str, tuple[type, str]] = {
     "count": (np.uint8, "S"),
     "position": (np.float32, "SK3"),
     "presence": (np.float32, "SK"),
+    "view_presence": (np.float32, "SVK"),
     "order": (np.uint8, "SVK"),
     "uncertainty": (np.float32, "SVHW"),
     "latent": (np.float32, "SKZ"),
     "global_latent": (np.float32, "SG"),
 }
 INTENSITIES = ("image", "amodal", "appearance", "background")  # 255 stands for 1
+PROBABILITIES = ("presence", "view_presence")
 CAMERA_FIELDS = ("pose", "intrinsics", "viewpoint", "valid")
 WORLD_FIELDS = ("pose", "position")  # float64 where they lie too far from the origin for float32
 
@@ -125,6 +128,8 @@ def conform(name: str, array: np.ndarray, origin: str, *, keep_float64: bool = F
     kind = stored_type(name, array.dtype) if keep_float64 else LAYOUT[name][0]
     if kind is np.uint8 and array.dtype != kind and array.size and not 0 <= array.min() <= array.max() <= 255:
         raise InputError(f"{origin}: '{name}' has values outside 0 to 255")
+    if name in PROBABILITIES and not 0 <= array.min(initial=0) <= array.max(initial=0) <= 1 + 1e-5:
+        raise InputError(f"{origin}: '{name}' is NaN or outside [0, 1]; store probabilities, with 0 for no object")
     return array.astype(kind, copy=False)
 
 
@@ -137,7 +142,7 @@ def _check_limits(name: str, shape: tuple[int, ...], sizes: Mapping[str, int], o
     for axis, (most, what) in MAX_AXES.items():
         if sizes.get(axis, 0) > most:
             raise InputError(f"{origin}: '{name}' has shape {shape}, past the limit of {most} {what}")
-    view_values = math.prod(shape[2:] if has_views(name) else shape[1:])
+    view_values = math.prod(size for axis, size in zip(LAYOUT[name][1], shape, strict=True) if axis not in "SVK")
     if sizes["S"] > MAX_SCENES or sizes["V"] > MAX_VIEWS or view_values > MAX_VIEW_VALUES:
         raise InputError(
             f"{origin}: '{name}' has shape {shape}, past the limit of {MAX_SCENES:,} scenes of "
@@ -146,6 +151,8 @@ def _check_limits(name: str, shape: tuple[int, ...], sizes: Mapping[str, int], o
 
 
 def _can_hold(name: str, dtype: np.dtype) -> bool:
+    if name == "amodal":
+        return dtype.kind in "biuf"
     if name in INTENSITIES:  # any other type would leave the scale in doubt
-        return dtype == np.uint8 or (name == "amodal" and dtype == np.bool_)
+        return dtype == np.uint8
     return dtype.kind in ("fiu" if LAYOUT[name][0] is np.float32 else "biu")

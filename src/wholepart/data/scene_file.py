@@ -12,10 +12,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from wholepart.data.bands import in_bands
 from wholepart.data.hdf5 import by_scene, check_written, open_arrays, reading_hdf5
 from wholepart.data.layout import FORMAT, LAYOUT, Field, check_layout, has_views, stored_type
+from wholepart.data.opacities import with_byte_opacities
 from wholepart.data.provenance import Provenance, distinct_file_names
 from wholepart.data.scene_set import SceneSet
+from wholepart.data.window import Size
 from wholepart.errors import DataWarning, InputError
 from wholepart.files import Target, replacing, signature_of
 
@@ -78,11 +81,13 @@ def write_scene_file(
     scenes: int,
     views: int,
     *,
+    size: Size | None = None,
     named_after: SceneSet | None = None,
 ) -> None:
     """A batch is the next scenes, or the next views of one. The file appears only when it is complete.
 
-    It takes the names of its scenes and views, and its unit of length, from the set `named_after`.
+    Views that are smaller than `size` are enlarged to it. The file takes the names of its scenes and views,
+    and its unit of length, from the set `named_after`.
     """
     with replacing(path) as target, _created(target) as file:
         file.attrs["format"] = FORMAT
@@ -90,16 +95,14 @@ def write_scene_file(
         fields: dict[str, h5py.Dataset] = {}
         scene = view = 0
         for batch in batches:
-            count, span = batch["image"].shape[:2]
-            for name, array in batch.items():
-                leading = (scenes, views) if has_views(name) else (scenes,)
-                if name not in fields:
-                    fields[name] = _new_field(file, name, leading, array)
-                elif stored_type(name, array.dtype) is np.float64 and fields[name].dtype != np.float64:
-                    fields[name] = _widened(file, name)
-                array = _with_equal_objects(name, fields[name], array)
-                where = (slice(scene, scene + count), slice(view, view + span))
-                fields[name][where[: len(leading)]] = array
+            count, span, height, width = batch["image"].shape[:4]
+            full_size = size or (height, width)
+            lengths = {"S": scenes, "V": views, "H": full_size[0]}
+            starts = {"S": scene, "V": view, "H": 0}
+            for band in in_bands(batch, full_size):
+                for name, array in band.items():
+                    _write_part(file, fields, name, array, lengths, starts)
+                starts["H"] += band["image"].shape[2]
             view = (view + span) % views
             if view == 0:
                 scene += count
@@ -107,8 +110,27 @@ def write_scene_file(
             _write_provenance(file, named_after)
 
 
-def _new_field(file: h5py.File, name: str, leading: tuple[int, ...], first: np.ndarray) -> h5py.Dataset:
-    shape = leading + first.shape[len(leading) :]
+def _write_part(
+    file: h5py.File,
+    fields: dict[str, h5py.Dataset],
+    name: str,
+    array: np.ndarray,
+    lengths: Mapping[str, int],
+    starts: Mapping[str, int],
+) -> None:
+    """`lengths` and `starts` are by axis: how long the whole field is, and where in it this part begins."""
+    axes = LAYOUT[name][1]
+    if name not in fields:
+        shape = tuple(lengths.get(axis, length) for axis, length in zip(axes, array.shape, strict=True))
+        fields[name] = _new_field(file, name, shape, array)
+    elif stored_type(name, array.dtype) is np.float64 and fields[name].dtype != np.float64:
+        fields[name] = _widened(file, name)
+    array = _with_equal_objects(name, fields[name], array)
+    first = [starts.get(axis, 0) for axis in axes]
+    fields[name][tuple(map(slice, first, np.add(first, array.shape)))] = array
+
+
+def _new_field(file: h5py.File, name: str, shape: tuple[int, ...], first: np.ndarray) -> h5py.Dataset:
     kind = stored_type(name, first.dtype)
     options: dict[str, Any] = {}
     if name in COMPRESSED and first.size:
@@ -139,7 +161,7 @@ def _widened(file: h5py.File, name: str) -> h5py.Dataset:
     """The field again as float64, for a scene far from the origin that comes after others near it."""
     so_far = file[name][()].astype(np.float64)
     del file[name]
-    field = _new_field(file, name, so_far.shape[:1], so_far)
+    field = _new_field(file, name, so_far.shape, so_far)
     field[()] = so_far
     return field
 
@@ -177,7 +199,8 @@ def _created(path: Path) -> Iterator[h5py.File]:
 
 
 def _open_fields(path: Path) -> dict[str, Field]:
-    return {name: by_scene(array) for name, array in open_arrays(path, LAYOUT).items()}
+    fields = {name: by_scene(array) for name, array in open_arrays(path, LAYOUT).items()}
+    return with_byte_opacities(fields, str(path))
 
 
 def _check_complete(path: Path) -> None:

@@ -23,6 +23,7 @@ from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
 BATCH_PIXELS = 1 << 19
+LEAST_VIEW_PIXELS = 48 * 48  # A model enlarges a smaller view, so a batch counts it as this large.
 WHOLE_VALUES = 1 << 20  # A smaller field of a scene is read whole, even for one of its views.
 
 
@@ -171,11 +172,16 @@ class SceneSet(Dataset[Views]):
 
     def batches(self) -> list[range]:
         """The scenes in order, in groups small enough to hold in memory."""
-        return _runs(len(self), BATCH_PIXELS // (self.num_views * math.prod(self.size)))
+        return _runs(len(self), BATCH_PIXELS // (self.num_views * max(LEAST_VIEW_PIXELS, math.prod(self.size))))
 
     def view_batches(self) -> list[range]:
         """The same for the views of such a group. There are several only if it is one large scene."""
-        return _runs(self.num_views, BATCH_PIXELS // math.prod(self.size))
+        return _runs(self.num_views, BATCH_PIXELS // max(LEAST_VIEW_PIXELS, math.prod(self.size)))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether one scene is more than a batch."""
+        return self.num_views * math.prod(self.size) > BATCH_PIXELS
 
     def _keep_precision(self, cameras: Cameras, arrays: Mapping[str, np.ndarray]) -> None:
         """`Cameras` judges by the views that it is given whether float32 will do. The set has seen them all."""

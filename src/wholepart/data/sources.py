@@ -1,21 +1,26 @@
 """Finds the scenes that a path or a name stands for."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from typing import Any
+
+from torch.utils.data import Dataset, Subset
 
 from wholepart.data import bundled, household
 from wholepart.data.generators import recipe, simulated, sprites, toy_set
+from wholepart.data.in_memory import read_arrays, read_dataset
 from wholepart.data.readers.detect import NoDataError, read_file, read_folder
 from wholepart.data.readers.folder import Folder
 from wholepart.data.readers.splits import Split
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import DataWarning, InputError
 from wholepart.files import expanded
+from wholepart.views import Views
 
-Source = str | PathLike[str] | SceneSet
+Source = str | PathLike[str] | Dataset[Views] | Sequence[Views] | Views | Mapping[str, Any]
 
 # Each family of named sets: its names, its splits, and what reads one by name and split.
 NAMED_SETS: list[tuple[Collection[str], Collection[str], Callable[[str, str], SceneSet]]] = [
@@ -32,11 +37,10 @@ def read(data: Source, *, split: str = "test") -> SceneSet:
     """A named set (``clevr-mv:train``), or any file or folder that a reader knows, as a Dataset of `Views`.
 
     `split` serves data that has splits and does not name one. The user's own data wins over a set of the same name.
+    It also takes any Dataset or list of `Views`, and a dictionary of the scene file's arrays.
     """
-    if isinstance(data, SceneSet):
-        return data
     if not isinstance(data, str | PathLike):
-        raise InputError(f"expected a path, a set's name or what read() returns, not {type(data).__name__}")
+        return _read_object(data)
     path, chosen = _path_and_split(expanded(data), split)
     text = str(data)
     is_a_sets_name = any(text.lower().partition(":")[0] in names for names, _, _ in NAMED_SETS)
@@ -52,6 +56,18 @@ def read(data: Source, *, split: str = "test") -> SceneSet:
             warnings.warn(message, DataWarning, stacklevel=2)
             return scenes
     return next(reader(*found) for names, splits, reader in NAMED_SETS if (found := named(text, names, splits, split)))
+
+
+def _read_object(data: object) -> SceneSet:
+    if isinstance(data, SceneSet):
+        return data
+    if isinstance(data, Subset) and isinstance(data.dataset, SceneSet):  # As from `random_split`. It keeps its labels.
+        return data.dataset.subset(map(int, data.indices))
+    if isinstance(data, Mapping):
+        return read_arrays(data)
+    if not hasattr(data, "__len__") or not hasattr(data, "__getitem__"):
+        raise InputError(f"expected a path, a set's name or a Dataset of Views, not {type(data).__name__}")
+    return read_dataset(data)
 
 
 def _path_and_split(given: Path, preferred: str) -> tuple[Path | None, Split]:

@@ -1,4 +1,4 @@
-"""The scores of one scene. Everything about two label maps follows from their contingency table."""
+"""The formulas of the scores. Everything about two label maps follows from their contingency table."""
 
 from collections.abc import Mapping
 
@@ -7,59 +7,19 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, gammaln
 
 Arrays = Mapping[str, np.ndarray]
-SCORED_FIELDS: tuple[str, ...] = (
-    "image",
-    "label",
-    "owner",
-    "amodal",
-    "appearance",
-    "background",
-    "order",
-    "count",
-    "presence",
-)
-SCORED_FIELDS += ("depth", "position")
-LAYER_FIELDS = {"amodal", "appearance", "background"}
 
 
-def score_scene(found: Arrays, true: Arrays) -> dict[str, float]:
-    """Every score that both sides have the fields for. They are one scene's arrays, cut to the views to score.
-
-    A scene whose true labels show no object has no segmentation scores, and is left out of their means.
-    """
-    squared = np.square(found["image"].astype(np.int32) - true["image"])
-    error = squared.mean((1, 2, 3)) / 255**2
-    scores = {"rmse": np.sqrt(3 * error.mean()), "psnr": -10 * np.log10(error + 1e-10).mean()}
-    shared = found.keys() & true.keys()
-    if "count" in shared:
-        scores["count"] = found["count"] == true["count"]
-    if "presence" in found and "count" in true:
-        scores["sampled_count"] = count_chance(found["presence"], int(true["count"]))
-    if "label" in shared and true["label"].any():
-        tables = contingency(true["label"], found["label"])
-        table = tables.sum(0)
-        visible = np.flatnonzero(table[1:].sum(1)) + 1
-        overlap = iou(table, table.sum(1), table.sum(0))
-        scores["object_psnr"] = -10 * np.log10(squared[true["label"] > 0].mean() / 255**2 + 1e-10)
-        scores["miou"] = mean_best_iou(tables)
-        scores["object_iou"] = matched_iou(overlap[visible])
-        scores["fg_ari"] = adjusted_rand_index(table[1:])
-        if "amodal" in shared:
-            scores["amodal_iou"] = amodal_iou(true["amodal"], found["amodal"])
-        if "position" in shared:
-            scores |= centre_error(found["position"], true["position"], overlap[1:, 1:])
-        if "depth" in shared:
-            scores |= depth_error(found["depth"], true["depth"], true["label"] > 0)
-        if shared >= LAYER_FIELDS:
-            scores |= {"ami": owner_ami(found, true), **layer_scores(found, true)}
-    return {name: float(value) for name, value in scores.items()}
+def psnr(squared_error: np.ndarray) -> np.ndarray:
+    """In dB, of a mean squared error of colours from 0 to 1. A perfect image gets 100."""
+    return -10 * np.log10(squared_error + 1e-10)
 
 
-def contingency(true: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """Pixel counts (V, true label, found label) of label maps (V, ...)."""
+def contingency(true: np.ndarray, found: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+    """Pixel counts (V, true label, found label) of label maps (V, ...), or of their `kept` pixels."""
     shape = len(true), int(true.max(initial=0)) + 1, int(found.max(initial=0)) + 1
     view = np.arange(len(true)).reshape(-1, *[1] * (true.ndim - 1))
-    return np.bincount(((view * shape[1] + true) * shape[2] + found).ravel(), minlength=np.prod(shape)).reshape(shape)
+    cell = (view * shape[1] + true) * shape[2] + found
+    return np.bincount(cell.ravel() if kept is None else cell[kept], minlength=np.prod(shape)).reshape(shape)
 
 
 def iou(both: np.ndarray, true_area: np.ndarray, found_area: np.ndarray) -> np.ndarray:
@@ -67,11 +27,11 @@ def iou(both: np.ndarray, true_area: np.ndarray, found_area: np.ndarray) -> np.n
     return both / np.maximum(true_area[..., None] + found_area[..., None, :] - both, 1)
 
 
-def mean_best_iou(tables: np.ndarray) -> float:
-    """MulMON's mIoU: in each view, each visible true mask, background included, takes its best slot if over 0.05."""
+def best_ious(tables: np.ndarray) -> np.ndarray:
+    """MulMON's mIoU of each view: each visible true mask, background included, takes its best slot if over 0.05."""
     area = tables.sum(2)
     best = iou(tables, area, tables.sum(1)).max(2)
-    return float(((best * (best > 0.05)).sum(1) / (area > 0).sum(1)).mean())
+    return (best * (best > 0.05)).sum(1) / (area > 0).sum(1)
 
 
 def matched_iou(table: np.ndarray) -> float:
@@ -89,25 +49,6 @@ def centre_error(found: np.ndarray, true: np.ndarray, overlap: np.ndarray) -> di
     distance = np.linalg.norm(true[rows] - found[columns], axis=1)
     distance = distance[(overlap[rows, columns] > 0) & np.isfinite(distance)]
     return {"centre_error": distance.mean()} if len(distance) else {}
-
-
-def depth_error(found: np.ndarray, true: np.ndarray, is_object: np.ndarray) -> dict[str, float]:
-    """The median absolute error on the true objects' pixels whose depth is known; no score if there are none.
-
-    The mean would be ruled by the pixels on outlines, where depth jumps and a sensor's is itself wrong.
-    """
-    known = is_object & np.isfinite(true) & (true > 0)
-    return {"depth_error": np.median(np.abs(np.nan_to_num(found[known]) - true[known]))} if known.any() else {}
-
-
-def amodal_iou(true: np.ndarray, found: np.ndarray) -> float:
-    """`matched_iou` of complete masks (V, K, H, W), over all views at once."""
-    pixels = true.shape[2] * true.shape[3]
-    a, b = ((masks > 127).reshape(*masks.shape[:2], pixels).astype(np.float32) for masks in (true, found))
-    area = a.sum((0, 2), dtype=np.float64)
-    return matched_iou(
-        iou((a @ b.swapaxes(1, 2)).sum(0, dtype=np.float64), area, b.sum((0, 2), dtype=np.float64))[area > 0]
-    )
 
 
 def adjusted_rand_index(table: np.ndarray) -> float:

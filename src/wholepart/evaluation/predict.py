@@ -16,11 +16,17 @@ from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.files import ResultFile, Target
+from wholepart.images import fit_inside
 from wholepart.models.base import Model
 from wholepart.scene import Scene
+from wholepart.sheets import MAX_ROWS, evenly_spaced
 from wholepart.views import Views
 
 SAMPLE_BATCH = 16
+PICTURED_SIDE = 192
+PICTURED_VIEWS, PICTURED_PIXELS = 128, 1 << 24  # A picture shows fewer scenes if they would have more in all.
+RENDERED_VALUES = 1 << 24  # A view's pixels, times its layers. Rendering takes up to 45 bytes for each.
+OTHER_LAYERS = 3  # What a rendering holds beside its objects weighs about as much as this many.
 Arrays = dict[str, np.ndarray]
 
 
@@ -45,42 +51,65 @@ def predict(
 
     pieces = _view_by_view if model.single_view else _together
     batches = (piece for rows in scenes.batches() for piece in pieces(model, scenes, rows, observed, posterior_samples))
-    write_scene_file(path, batches, len(scenes), scenes.num_views, named_after=scenes)
+    write_scene_file(path, batches, len(scenes), scenes.num_views, size=scenes.size, named_after=scenes)
 
 
 def _together(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
     guesses = _guesses(model, read_observed(model, scenes, rows, observed), samples)
     for views in scenes.view_batches():
-        yield _prediction(guesses, scenes.cameras(rows, views))
+        is_observed = np.tile(np.isin(views, observed), (len(rows), 1))
+        yield _prediction(guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
 
 
 def _view_by_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
     """Each observed view taken apart on its own. Other views are padding; a scene's own fields are the first one's."""
+    shrunk = as_seen(model, scenes)
     for views in scenes.view_batches():
         arrays = scenes.arrays(rows, CAMERA_FIELDS, views)
         arrays["valid"] = arrays.get("valid", np.ones((len(rows), 1), bool)) & np.isin(views, observed)
-        arrays["image"] = np.zeros((len(rows), len(views), *scenes.size, 3), np.uint8)
+        arrays["observed"] = arrays["valid"]
         for view in set(views) & set(observed):
-            alone = Views(scenes.arrays(rows, ["image"], [view])["image"])
-            for name, array in _prediction(_guesses(model, alone, samples), alone.cameras).items():
+            alone = Views(shrunk.arrays(rows, ["image"], [view])["image"])
+            found = _prediction(_guesses(model, alone, samples), alone.cameras.resized(*scenes.size))
+            del found["valid"]
+            if scenes.num_views > 1:
+                found["view_presence"] = found["presence"][:, None]
+            for name, array in found.items():
                 if has_views(name):
                     arrays.setdefault(name, np.zeros((len(rows), len(views), *array.shape[2:]), array.dtype))
                     arrays[name][:, views.index(view)] = array[:, 0]
                 elif view == observed[0]:
                     arrays[name] = array
+        arrays.setdefault("image", np.zeros((len(rows), len(views), 1, 1, 3), np.uint8))
         yield arrays
 
 
 def as_seen(model: Model, scenes: SceneSet) -> SceneSet:
     """Scenes that are too large to hold whole, shrunk as the model would shrink them."""
-    return scenes if len(scenes.view_batches()) == 1 else scenes.shrunk(model.config.resolution)
+    return scenes.shrunk(model.config.resolution) if scenes.is_large else scenes
 
 
 def read_observed(model: Model, scenes: SceneSet, rows: Sequence[int], observed: list[int]) -> Views:
     """A batch of what the model looks at in the `observed` views. Nothing else is decoded."""
-    if len(rows) == 1:
-        observed = [observed[view] for view in model.views_to_read(scenes.cameras(rows, observed)[0])] or observed
-    return as_seen(model, scenes).views(rows, observed, depth=model.uses_depth)
+    return as_seen(model, scenes).views(rows, _looked_at(model, scenes, rows, observed), depth=model.uses_depth)
+
+
+def read_first(model: Model, scenes: SceneSet, observed: list[int]) -> tuple[Views, list[int]]:
+    """For a picture: the first scenes, with the views that the model looks at and two others. Also gives the former."""
+    small = scenes.shrunk(max(PICTURED_SIDE, model.config.resolution))
+    others = evenly_spaced(sorted(set(range(scenes.num_views)) - set(observed)), 2)
+    observed = observed[:1] if model.single_view else observed
+    most_views = min(PICTURED_VIEWS, PICTURED_PIXELS // math.prod(small.size))
+    rows = range(min(len(scenes), MAX_ROWS, max(1, most_views // len(observed))))
+    seen = _looked_at(model, scenes, rows, observed)
+    return small.views(rows, seen + others, depth=model.uses_depth), list(range(len(seen)))
+
+
+def _looked_at(model: Model, scenes: SceneSet, rows: Sequence[int], observed: list[int]) -> list[int]:
+    """A scene with too many views to take them all is alone in its batch."""
+    if len(rows) > 1:
+        return observed
+    return [observed[view] for view in model.views_to_read(scenes.cameras(rows, observed)[0])] or observed[:1]
 
 
 def _guesses(model: Model, seen: Views, samples: int) -> list[Scene]:
@@ -91,7 +120,7 @@ def _guesses(model: Model, seen: Views, samples: int) -> list[Scene]:
 def _prediction(guesses: list[Scene], cameras: Cameras) -> Arrays:
     arrays = scene_arrays(guesses[0], cameras)
     if guesses[1:]:
-        arrays["uncertainty"] = uncertainty(guesses[1:], cameras).cpu().numpy()
+        arrays["uncertainty"] = uncertainty(guesses[1:], affordable(guesses[0], cameras)).cpu().numpy()
     return arrays
 
 
@@ -108,7 +137,7 @@ def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
             for i, view in product(range(len(batch)), range(views)):
                 yield scene_arrays(one := batch[i : i + 1], one.cameras.select([view]))
 
-    write_scene_file(path, batches(), count, views)
+    write_scene_file(path, batches(), count, views, size=model.rig.size)
 
 
 def sampled_batches(model: Model, count: int, seed: int) -> Iterator[Scene]:
@@ -133,10 +162,21 @@ def uncertainty(draws: Sequence[Scene], cameras: Cameras) -> Tensor:
     return sum(((image - mean).square() for image in images), torch.zeros_like(images[0])).sum(-1) / (samples - 1)
 
 
+def affordable(scene: Scene, cameras: Cameras) -> Cameras:
+    """The cameras, for smaller images if a view of so many objects would take too much memory."""
+    assert cameras.size is not None
+    most = max(BATCH_PIXELS, RENDERED_VALUES // (scene.presence.shape[-1] + OTHER_LAYERS))
+    scale = math.sqrt(most / math.prod(cameras.size))
+    return cameras if scale >= 1 else cameras.resized(*fit_inside(cameras.size, int(scale * max(cameras.size))))
+
+
 def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT) -> dict[str, np.ndarray]:
-    """The scene-file fields of a batch of scenes, as far as the model gives them and `names` asks."""
+    """The scene-file fields of a batch of scenes, as far as the model gives them and `names` asks.
+
+    Those with pixels have an `affordable` size; `in_bands` enlarges them to the cameras' own.
+    """
     tensors = {name: getattr(scene, name, None) for name in names} | vars(
-        scene.render(cameras, layers="amodal" in names)
+        scene.render(affordable(scene, cameras), layers="amodal" in names)
     )
     tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
     arrays: dict[str, np.ndarray] = {}

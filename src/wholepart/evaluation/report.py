@@ -1,7 +1,9 @@
-"""Scores of a model or of a prediction file, over a whole set."""
+"""Scores over a whole set, and `evaluate`, which gives those of a model."""
 
+import math
+import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,13 +13,19 @@ from wholepart.cameras import Cameras, view_indices
 from wholepart.data.layout import has_views
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import Source, read
-from wholepart.errors import InputError
-from wholepart.evaluation.metrics import SCORED_FIELDS, Arrays, score_scene
-from wholepart.evaluation.predict import observed_views, read_observed, scene_arrays
+from wholepart.data.window import Size
+from wholepart.errors import DataWarning, InputError
+from wholepart.evaluation.metrics import Arrays
+from wholepart.evaluation.predict import as_seen, observed_views, read_observed, scene_arrays
+from wholepart.evaluation.tally import LAYER_FIELDS, MAX_LAYER_PIXELS, SCORED_FIELDS, Tally
 from wholepart.models.base import Model
 from wholepart.views import Views
 
-Task = tuple[Views, list[Cameras], Arrays]  # what the model sees, the cameras to render in turn, and their truth
+# What the model sees; and in turn the cameras to render, their truth, and the numbers (S, V) of those views.
+Task = tuple[Views, Iterable[tuple[Cameras, Arrays, np.ndarray]]]
+
+LISTED_VIEWS = 16  # More are written as ranges.
+MASKS = ("valid", "ignore")  # The fields of the truth that say what is not to be scored.
 
 
 @dataclass
@@ -29,10 +37,8 @@ class Report:
     """The views that were scored."""
     counts: list[tuple[int, int]] = field(default_factory=list)
     """Each scene's true and predicted number of objects, if both are known."""
-
-    def __post_init__(self) -> None:
-        if not any(self.per_scene):
-            raise InputError(f"there is nothing to score: views {self.views} are padding in every scene")
+    observed: list[int] | None = None
+    """The views that the model was given, if that is known."""
 
     @property
     def means(self) -> dict[str, float]:
@@ -67,10 +73,21 @@ class Report:
             lines.append("\ncounted as    " + "".join(f"{found:>7}" for found in predicted))
             for true, row in self.count_table.items():
                 lines.append(f"truly {true:<8}" + "".join(f"{row.get(found, 0):>7}" for found in predicted))
-        return "\n".join([f"{len(self.per_scene)} scenes; views {','.join(map(str, self.views))} scored", *lines])
+        return "\n".join([self._heading(), *lines])
 
     def __repr__(self) -> str:
         return f"Report({self.means})"
+
+    def _heading(self) -> str:
+        scenes = sum(map(bool, self.per_scene))
+        heading = f"{scenes}{f' of {len(self.per_scene)}' * (scenes < len(self.per_scene))} scenes"
+        heading += f"; views {_listed(self.views)} scored"
+        if self.observed is None:
+            return heading
+        seen = sorted(set(self.views) & set(self.observed))
+        if seen == self.views:
+            return f"{heading}, all of which the model observed"
+        return f"{heading}, of which the model observed {_listed(seen) or 'none'}"
 
     def _columns(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Each score's values and weights: equal ones, unless the scenes have a ``NAME_weight``."""
@@ -80,6 +97,43 @@ class Report:
                 if not name.endswith("_weight"):
                     columns.setdefault(name, []).append((value, row.get(f"{name}_weight", 1)))
         return {name: tuple(np.array(pairs, float).T) for name, pairs in columns.items()}
+
+
+class Scoring:
+    """Gathers a `Report`, from a batch of scenes at a time."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+        self.per_scene: list[dict[str, float]] = []
+        self.counts: list[tuple[int, int]] = []
+        self.views: set[int] = set()
+
+    def add(self, pieces: Iterable[tuple[Arrays, Arrays, np.ndarray]]) -> list[dict[str, float]]:
+        """Gives the scores of a batch. A piece is the prediction and the truth of some views, and their numbers (S, V).
+
+        Padding of either side is never scored, and a scene that has nothing else has no scores.
+        """
+        tallies: list[Tally] = []
+        for found, true, views in pieces:
+            valid = np.ones(views.shape, bool) & found.get("valid", True) & true.get("valid", True)
+            self.views.update(views[valid].tolist())
+            tallies = tallies or [Tally(self.size) for _ in valid]
+            for scene in np.flatnonzero(valid.any(1)).tolist():
+                chosen = slice(None) if valid[scene].all() else valid[scene]
+                tallies[scene].add(_one_scene(found, scene, chosen), _one_scene(true, scene, chosen))
+        for found, true in filter(None, (tally.of_scene for tally in tallies)):
+            if "count" in found and "count" in true:
+                self.counts.append((int(true["count"]), int(found["count"])))
+        scores = [tally.scores() for tally in tallies]
+        self.per_scene += scores
+        return scores
+
+    def report(self, asked: Sequence[int], observed: list[int] | None) -> Report:
+        if not self.views:
+            raise InputError(f"there is nothing to score: views {_listed(asked)} are padding in every scene")
+        if not any(self.per_scene):
+            raise InputError("there is nothing to score: the two sides share no images, and no labels of objects")
+        return Report(self.per_scene, sorted(self.views), self.counts, observed)
 
 
 def evaluate(
@@ -100,79 +154,74 @@ def evaluate(
     scored = sorted(observed if model.single_view else set(range(scenes.num_views)) - set(observed) or observed)
     if views is not None:
         scored = sorted(view_indices(views, scenes.num_views))
-    per_scene: list[dict[str, float]] = []
-    counts: list[tuple[int, int]] = []
+    names = wanted_fields(scenes.fields, scenes.size)
+    scoring = Scoring(scenes.size)
     for rows in scenes.batches():
-        for seen, cameras, true in (_each_view if model.single_view else _new_views)(
-            model, scenes, rows, observed, scored
-        ):
-            scene, names = model.infer(seen), _wanted(true)
-            pieces = [scene_arrays(scene, some, names) for some in cameras]
-            found = {
-                name: np.hstack([p[name] for p in pieces]) if has_views(name) else a for name, a in pieces[0].items()
-            }
-            scores = list(_score_batch(found, true))
+        for seen, truths in (_each_view if model.single_view else _new_views)(model, scenes, rows, observed, scored):
+            scene = model.infer(seen)
+            scores = scoring.add((scene_arrays(scene, cameras, names), true, some) for cameras, true, some in truths)
             if elbo and model.generative:
                 with torch.no_grad():
                     bounds = model.elbo(seen, seed=rows.start).tolist()
                 for row, bound in zip(scores, bounds, strict=True):
                     row["elbo"] = bound
-            per_scene += scores
-            counts += _counts(found, true)
-    return Report(per_scene, scored, counts)
+    return scoring.report(scored, scored if model.single_view else observed)
 
 
 def _new_views(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
-    step = len(scenes.view_batches()[0])
-    cameras = [scenes.cameras(rows, scored[start : start + step]) for start in range(0, len(scored), step)]
-    yield read_observed(model, scenes, rows, observed), cameras, scenes.arrays(rows, (*SCORED_FIELDS, "valid"), scored)
+    truths = (
+        (scenes.cameras(rows, views), _truth(scenes, rows, views), np.tile(views, (len(rows), 1)))
+        for views in in_pieces(scenes, scored)
+    )
+    yield read_observed(model, scenes, rows, observed), truths
 
 
 def _each_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
-    for views in filter(None, ([view for view in some if view in scored] for some in scenes.view_batches())):
-        batch = scenes.arrays(rows, (*SCORED_FIELDS, "valid"), views)
-        scene, view = np.nonzero(batch.get("valid", np.ones(batch["image"].shape[:2], bool)))
+    shrunk = as_seen(model, scenes)
+    for views in in_pieces(scenes, scored):
+        true = _truth(scenes, rows, views)
+        scene, view = np.nonzero(true.get("valid", np.ones((len(rows), len(views)), bool)))
         if len(scene):
-            true = {
-                name: array[scene, view, None] if has_views(name) else array[scene] for name, array in batch.items()
-            }
-            yield (seen := Views(true["image"])), [seen.cameras], true
+            images = true["image"] if shrunk is scenes else shrunk.arrays(rows, ["image"], views)["image"]
+            seen = Views(images[scene, view, None])
+            numbers = np.array(views)[view, None]
+            yield seen, [(seen.cameras.resized(*scenes.size), views_apart(true, scene, view), numbers)]
 
 
-def score(prediction: Source, truth: Source, *, views: Iterable[int] | None = None) -> Report:
-    """Scores a prediction file against the truth, on some views (default: all)."""
-    found, true = read(prediction), read(truth)
-    shapes = [(len(scenes), scenes.num_views, *scenes.size) for scenes in (found, true)]
-    if shapes[0] != shapes[1]:
-        raise InputError(
-            f"{found.name} has (scenes, views, height, width) = {shapes[0]}, but {true.name} has {shapes[1]}; "
-            "score a prediction against the data that it was made from"
-        )
-    scored = sorted(view_indices(range(true.num_views) if views is None else views, true.num_views))
-    names = [*_wanted(true.fields), "valid"]
-    per_scene: list[dict[str, float]] = []
-    counts: list[tuple[int, int]] = []
-    for rows in true.batches():
-        pair = [side.arrays(rows, names, scored) for side in (found, true)]
-        per_scene += _score_batch(*pair)
-        counts += _counts(*pair)
-    return Report(per_scene, scored, counts)
+def _truth(scenes: SceneSet, rows: range, views: list[int]) -> Arrays:
+    return scenes.arrays(rows, [*wanted_fields(scenes.fields, scenes.size), *MASKS], views)
 
 
-def _wanted(true: Collection[str]) -> list[str]:
-    """The fields of a prediction that can be scored against a truth with these."""
-    return [name for name in SCORED_FIELDS if name in true or name in ("owner", "order", "presence")]
+def views_apart(arrays: Arrays, scene: np.ndarray, view: np.ndarray) -> dict[str, np.ndarray]:
+    """A batch in which each of these pairs is a scene of one view."""
+    return {name: array[scene, view, None] if has_views(name) else array[scene] for name, array in arrays.items()}
 
 
-def _counts(found: Arrays, true: Arrays) -> list[tuple[int, int]]:
-    if "count" not in found or "count" not in true:
-        return []
-    return list(zip(true["count"].tolist(), found["count"].tolist(), strict=True))
+def _one_scene(arrays: Arrays, scene: int, views: slice | np.ndarray) -> Arrays:
+    return {name: array[scene][views] if has_views(name) else array[scene] for name, array in arrays.items()}
 
 
-def _score_batch(found: Arrays, true: Arrays) -> Iterator[dict[str, float]]:
-    """Padding is never scored; a scene that has nothing else has no scores."""
-    for i in range(len(true["image"])):
-        views = true["valid"][i] if "valid" in true else slice(None)
-        pair = [{name: a[i][views] if has_views(name) else a[i] for name, a in side.items()} for side in (found, true)]
-        yield score_scene(*pair) if len(pair[1]["image"]) else {}
+def in_pieces(scenes: SceneSet, views: list[int]) -> list[list[int]]:
+    step = len(scenes.view_batches()[0])
+    return [views[start : start + step] for start in range(0, len(views), step)]
+
+
+def wanted_fields(true: Collection[str], size: Size, found: Collection[str] = SCORED_FIELDS) -> list[str]:
+    """The fields that some score would use, if the truth and the prediction have these."""
+    shared = {name for name in true if name in found}
+    if shared >= LAYER_FIELDS and math.prod(size) > MAX_LAYER_PIXELS:
+        message = f"'ami', 'layer_mse' and 'order' are left out for views of more than {MAX_LAYER_PIXELS:,} pixels"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    if shared >= LAYER_FIELDS and math.prod(size) <= MAX_LAYER_PIXELS:
+        shared |= {"owner", "order"}
+    else:
+        shared -= {"appearance", "background", "owner", "order"}
+    return [name for name in SCORED_FIELDS if name in shared or (name == "presence" and "count" in true)]
+
+
+def _listed(views: Sequence[int]) -> str:
+    """Numbers in rising order."""
+    if len(views) <= LISTED_VIEWS:
+        return ",".join(map(str, views))
+    runs = np.split(np.array(views), np.flatnonzero(np.diff(views) > 1) + 1)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,6 +1,7 @@
 """What every model offers: to users, inference and sampling; to the training loop, a list of stages."""
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,13 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.cameras import Cameras
-from wholepart.errors import InputError
+from wholepart.errors import DataWarning, InputError
 from wholepart.models.config import Config
 from wholepart.models.rig import Rig
 from wholepart.randomness import seeded
 from wholepart.scene import Scene
+from wholepart.sheets import evenly_spaced
 from wholepart.tensors import Array
 from wholepart.views import Views
+
+# A model holds its activations for all observed views at once. This is 128 views at a resolution of 64, and 0.4 GB.
+MAX_OBSERVED_PIXELS = 1 << 19
+LEAST_VIEW_LIMIT = 16
 
 Recipe = Literal["fast", "muon", "paper", "plain"]
 
@@ -110,7 +116,14 @@ class Model(nn.Module, ABC):
 
     def views_to_read(self, cameras: Cameras) -> list[int]:
         """Those of one scene's views that it would look at, so that the others need not be decoded."""
-        return list(range(cameras.num_views))
+        most = max(LEAST_VIEW_LIMIT, MAX_OBSERVED_PIXELS // self.config.resolution**2)
+        if cameras.num_views <= most:
+            return list(range(cameras.num_views))
+        valid = cameras.valid.nonzero()[:, 0].tolist()
+        if len(valid) > most:
+            message = f"of more than {most} observed views, {self.name} looks at {most} that are evenly spaced"
+            warnings.warn(f"{message}; choose others with --observe", DataWarning, stacklevel=2)
+        return evenly_spaced(valid, most)
 
     def for_previews(self) -> Self:
         """The model as it is shown on its own training data while it learns."""
