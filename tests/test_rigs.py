@@ -179,3 +179,29 @@ def test_a_rig_that_cannot_be_understood_is_named(values, pattern, message, tmp_
     photograph(tmp_path, pattern)
     with pytest.raises(InputError, match=message):
         wholepart.read(tmp_path / "rig.yml")
+
+
+def test_labels_and_masks_find_their_photos(tmp_path):
+    storage(tmp_path / "calibration.yml", {key: value for key, value in flat().items() if "dist" not in key})
+    photograph(tmp_path)
+    height, width = wholepart.read(tmp_path).size
+    label = np.uint8(np.arange(width) < 9)[None].repeat(height, 0)
+    for camera in range(3):
+        for scene in ("0009", "0010"):
+            put(tmp_path / f"cam{camera}/instance_masks/{scene}.png", label * np.uint8(camera + int(scene)))
+    put(tmp_path / "masks/cam1.png", 255 * (1 - label))
+    put(tmp_path / "cam2/mask/0010.png", 255 * (1 - label))
+    arrays = wholepart.read(tmp_path).arrays([0, 1])
+    assert arrays["label"][..., 0, 0].tolist() == [[9, 10, 11], [10, 11, 12]]
+    assert (arrays["ignore"].sum((2, 3)) / label.sum()).tolist() == [[0, 1, 0], [0, 1, 1]]
+
+
+def test_outlines_of_objects_and_coloured_labels_are_left_out_with_a_word(tmp_path):
+    storage(tmp_path / "calibration.yml", flat())
+    photograph(tmp_path)
+    size = wholepart.read(tmp_path).size
+    put(tmp_path / "cam0/mask/0009.png", 255 * np.eye(*size, dtype=np.uint8))
+    put(tmp_path / "cam0/seg/0009.png", np.zeros((*size, 3), np.uint8))
+    with pytest.warns(DataWarning, match="2 files look like masks"):
+        scenes = wholepart.read(tmp_path)
+    assert not scenes.fields.keys() & {"label", "ignore"}

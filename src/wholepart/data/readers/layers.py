@@ -93,9 +93,13 @@ def read_mask(path: str) -> Bool[ndarray, "h w"]:
     return values > (127 if is_lossy else 0)
 
 
+def is_label_map(values: ndarray) -> bool:
+    return values.ndim == 2 and values.dtype.kind in "biu" and 0 <= values.min() <= values.max() <= 255
+
+
 def read_labels(path: str) -> UInt8[ndarray, "h w"]:
     labels = load_values(path)
-    if labels.ndim != 2 or labels.dtype.kind not in "biu" or labels.max() > 255:
+    if not is_label_map(labels):
         raise InputError(f"{path} is no label picture, which has one channel with a number up to 255 for each object")
     return labels.astype(np.uint8)
 

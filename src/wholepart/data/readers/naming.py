@@ -8,13 +8,17 @@ PHOTO_WORDS = frozenset(
     {"rgb", "rgba", "color", "colour", "colors", "image", "images", "img", "imgs", "photo", "photos"}
 )
 DEPTH_WORDS = frozenset({"depth", "depths", "depthmap", "depthmaps"})
-LAYER_WORDS = DEPTH_WORDS | frozenset(
+MASK_WORDS = frozenset({"mask", "masks"})
+LABEL_WORDS = frozenset(
+    "seg segm segment segments segmap segmentation segmentations label labels instance instances".split()  # noqa: SIM905
+)
+OTHER_LAYER_WORDS = frozenset(
     """
-    mask masks seg segm segment segments segmap segmentation segmentations label labels instance instances semantic
-    semantics annotation annotations alpha matte normal normals disparity disp distance confidence flow uv albedo
-    coordinates nocs
+    semantic semantics annotation annotations alpha matte normal normals disparity disp distance confidence flow uv
+    albedo coordinates nocs
     """.split()  # noqa: SIM905
 )
+LAYER_WORDS = DEPTH_WORDS | MASK_WORDS | LABEL_WORDS | OTHER_LAYER_WORDS
 FILLER_WORDS = frozenset(
     {"map", "maps", "raw", "aligned", "to", "visib", "gt", "forward", "backward", "object", "png", "jpg"}
 )

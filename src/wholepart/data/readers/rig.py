@@ -6,16 +6,25 @@ What is left of a path without the camera names the scene. So cam0/7.png, 7/cam0
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from wholepart.data.readers.calibration import CAMERA_WORDS, CalibratedCamera, Calibration, Name, read_calibration
 from wholepart.data.readers.captures import Capture, Shot
 from wholepart.data.readers.files import some
 from wholepart.data.readers.folder import Folder, natural, own_name
-from wholepart.data.readers.layers import DEPTH_SUFFIXES, DepthFile
-from wholepart.data.readers.naming import CONTENT_WORDS, DEPTH_WORDS, LAYER_WORDS, plain, written_words
+from wholepart.data.readers.layers import DEPTH_SUFFIXES, DepthFile, is_label_map, load_values, read_mask
+from wholepart.data.readers.naming import (
+    CONTENT_WORDS,
+    DEPTH_WORDS,
+    LABEL_WORDS,
+    LAYER_WORDS,
+    MASK_WORDS,
+    plain,
+    written_words,
+)
 from wholepart.data.readers.photo import Photo
 from wholepart.errors import InputError
 
@@ -25,6 +34,9 @@ CALIBRATION_NAME = re.compile(r"calib|cam|intri|extri|stereo|\brig|_rig", re.IGN
 OPENCV_MARK = re.compile(rb"opencv-matrix|opencv_storage")
 HEAD_BYTES = 4096
 SIDES = (("left",), ("right",))
+LEAST_USABLE = 0.5  # A mask that is mostly black outlines the objects, and not the pixels that show the scene.
+
+Role = Literal["photo", "depth", "mask", "label"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class File:
     """A picture, and the words of its path below the rig's folder that do not describe its content."""
 
     path: Path
-    is_depth: bool
+    role: Role
     written: tuple[str, ...]
     words: Name
     stem_length: int
@@ -56,29 +68,33 @@ def rig_captures(folder: Folder, files: Sequence[Path]) -> list[Capture]:
     pictures = _pictures(folder)
     if len(calibration.cameras) > 1:
         finder, cameras = _naming(pictures, calibration, files[0])
-    elif any(file.is_depth for file in pictures):  # With its depth, each photo can stand as a scene.
+    elif any(file.role == "depth" for file in pictures):  # With its depth, each photo can stand as a scene.
         finder = _the_only_camera
         cameras = {(): next(iter(calibration.cameras))}
     else:
         return []
 
-    scenes: dict[Name, dict[tuple[Name, bool], File]] = defaultdict(dict)
+    scenes: dict[Name, dict[tuple[Name, Role], File]] = defaultdict(dict)
     names: dict[Name, str] = {}
     for file in pictures:
         if (finding := finder(file)) and finding[0] in cameras:
             span = finding[1]
             scene = file.words[: span.start] + file.words[span.stop :]
-            scenes[scene].setdefault((cameras[finding[0]], file.is_depth), file)
+            scenes[scene].setdefault((cameras[finding[0]], file.role), file)
             names.setdefault(scene, "-".join(file.written[: span.start] + file.written[span.stop :]))
 
     captures = []
-    for scene in sorted(scenes, key=lambda scene: natural(names[scene])):
+    pictured = (scene for scene, files in scenes.items() if any(role == "photo" for _, role in files))
+    for scene in sorted(pictured, key=lambda scene: natural(names[scene])):
         capture = Capture(names[scene] or own_name(folder.path), str(files[0]), [], files, has_sure_depth_unit=False)
         capture.metres_per_unit = calibration.metres_per_unit
         for name, camera in calibration.cameras.items():
-            if photo := scenes[scene].get((name, False)):
-                depth = scenes[scene].get((name, True))
-                capture.shots.append(_shot(camera, photo.path, depth.path if depth else None, calibration))
+            if photo := scenes[scene].get((name, "photo")):
+                depth, label = (scenes[scene].get((name, role)) for role in ("depth", "label"))
+                # A mask that names a camera and no scene holds for all scenes.
+                mask = scenes[scene].get((name, "mask")) or scenes.get((), {}).get((name, "mask"))
+                shot = _shot(camera, photo.path, depth.path if depth else None, calibration)
+                capture.shots.append(replace(shot, usable_mask=_place(mask), labels=_place(label)))
             else:
                 capture.missing = [*capture.missing, f"camera {' '.join(name)} of {capture.name}"]
         captures.append(capture)
@@ -108,24 +124,45 @@ def _is_opencvs(file: Path) -> bool:
 
 
 def _pictures(folder: Folder) -> list[File]:
-    """Photos and depth maps. Nothing says what a rig's masks mean, so they are left out."""
+    """Photos, and the layers that can be told for what they are."""
     files = []
     for inner in folder.walk():
         parts = [word for part in inner.path.relative_to(folder.path).parts for word in written_words(part)]
         for path in (inner.path / name for name in inner.names if name.lower().endswith(DEPTH_SUFFIXES)):
             stem = written_words(path.stem)
             layers = LAYER_WORDS.intersection(map(plain, parts + stem))
-            if layers <= DEPTH_WORDS and (layers or path.suffix.lower() != ".npy"):
+            if role := _role(layers, path):
                 written = tuple(word for word in parts + stem if plain(word) not in CONTENT_WORDS)
                 stem_length = sum(plain(word) not in CONTENT_WORDS for word in stem)
-                files.append(File(path, bool(layers), written, tuple(map(plain, written)), stem_length))
-    return files
+                files.append(File(path, role, written, tuple(map(plain, written)), stem_length))
+    # The first of each kind stands for all, since a rig may have millions.
+    mask, label = (next((file for file in files if file.role == role), None) for role in ("mask", "label"))
+    is_left_out = {
+        "mask": mask is not None and read_mask(str(mask.path)).mean() < LEAST_USABLE,
+        "label": label is not None and not is_label_map(load_values(label.path)),
+    }
+    return [file for file in files if not is_left_out.get(file.role)]
+
+
+def _role(layers: frozenset[str], path: Path) -> Role | None:
+    """By the words for layers in a file's path. An instance mask is a map of labels."""
+    if layers and layers <= DEPTH_WORDS:
+        return "depth"
+    if layers & LABEL_WORDS and layers <= LABEL_WORDS | MASK_WORDS:
+        return "label"
+    if path.suffix.lower() == ".npy" or not layers <= MASK_WORDS:
+        return None
+    return "mask" if layers else "photo"
+
+
+def _place(file: File | None) -> str | None:
+    return None if file is None else str(file.path.absolute())
 
 
 def _naming(pictures: Sequence[File], calibration: Calibration, file: Path) -> tuple[Finder, dict[Name, Name]]:
     """How the paths name their cameras, and for each name that they use, the camera in the calibration."""
     names = list(calibration.cameras)
-    photos = [picture for picture in pictures if not picture.is_depth]
+    photos = [picture for picture in pictures if picture.role == "photo"]
     is_numbered = all(name in (("l",), ("r",)) or "".join(name).isdigit() for name in names)
 
     def used_by(finder: Finder) -> list[Name]:
