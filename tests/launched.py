@@ -11,7 +11,7 @@ from wholepart.cli import main
 from wholepart.training import loop, monitor
 from wholepart.training.feed import Feed
 
-facts, run, batch = {"scenes": [], "wrote": []}, loop.Loop.run, Feed._stack
+facts, run, batch = {"scenes": [], "wrote": []}, loop.Loop.run, Feed.stack
 
 
 def noted_run(self):
@@ -34,7 +34,7 @@ def audit(event, arguments):
 
 
 if __name__ == "__main__":
-    loop.Loop.run, Feed._stack, monitor.RunMonitor.draw_curves = noted_run, noted_batch, lambda self: None
+    loop.Loop.run, Feed.stack, monitor.RunMonitor.draw_curves = noted_run, noted_batch, lambda self: None
     sys.addaudithook(audit)
     for number, words in enumerate(json.loads(sys.argv[1])):
         facts["wrote"].clear()

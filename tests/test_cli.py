@@ -63,6 +63,7 @@ def test_eval_is_infer_then_score(command, scenes, tmp_path, run):
     assert scored.pop("count_table") == evaluated["count_table"]
     assert scored.pop("views") == evaluated["views"] == [1, 2, 4, 5, 7, 8, 9]
     assert scored.pop("observed") == evaluated["observed"] == [0, 3, 6]
+    assert (scored.pop("misfits"), scored.pop("slots_full")) == (evaluated["misfits"], evaluated["slots_full"])
     assert {name: evaluated[name] for name in scored} == pytest.approx(scored, abs=1e-4 if DEVICE == "cpu" else 1e-2)
     assert np.mean([scene["elbo"] for scene in evaluated["per_scene"]]) == pytest.approx(evaluated["elbo"])
 

@@ -115,7 +115,9 @@ def test_shapes_and_meanings(model, views):
     assert rendering.amodal.shape == (4, 4, objects, 24, 32)
     assert rendering.appearance.shape == (4, 4, objects, 24, 32, 3)
     assert scene.latent.shape[:2] == (4, objects)
-    assert scene.full.shape == (4,)
+    assert scene.full.shape == scene.fit.error.shape == scene.fit.limit.shape == (4,)
+    assert model.calibration is not None
+    assert scene.fit.error.isfinite().all()
     assert scene.full[scene.present.all(1)].all()
     for values in (rendering.image, rendering.amodal, rendering.appearance, rendering.background, scene.presence):
         assert 0 <= values.min() <= values.max() <= 1

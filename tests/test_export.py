@@ -354,7 +354,10 @@ def test_a_scene_that_does_not_fit_gets_no_objects_unless_that_is_allowed(one, t
         wholepart.export(scene, tmp_path)
     index = json.loads((tmp_path / "scene.json").read_text())
     assert files_in(tmp_path) == ["overview.png", "scene.json"]
-    assert (index["objects"], index["fit"]) == ([], {"error": 0.75, "limit": 0.5, "ok": False})
+    assert (index["objects"], index["fit"]) == (
+        [],
+        {"error": 0.75, "limit": 0.5, "ok": False, "cause": scene.fit.cause},
+    )
     assert "does not explain its views" in index["refused"]
     assert exported(scene, tmp_path, allow_misfit=True, force=True)["count"] == 1
 

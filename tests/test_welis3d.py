@@ -9,7 +9,6 @@ from scipy.spatial.transform import Rotation
 
 import wholepart
 from wholepart import Cameras, InputError, SlotsFullWarning, Views
-from wholepart.geometry.frame import Frame
 from wholepart.geometry.similarity import transformed_points
 from wholepart.parts.anchors import heatmap_of
 
@@ -125,17 +124,12 @@ def test_positions_depths_and_order_are_in_the_users_world(scene, clevr):
     assert rendering.depth[0, 63, 32].item() == pytest.approx((-cameras.pose[0, 2, 3] / down).item(), rel=0.02)
 
 
-def test_a_model_in_another_world_sees_the_same(model, scene, clevr):
+def test_a_scene_in_another_world_is_the_same(model, scene, clevr):
     turn, views = torch.tensor(Rotation.random(random_state=0).as_matrix()).float(), clevr[0].select([0, 3, 6])
     pose = views.cameras.pose.clone()
     pose[:, :3] = turn @ pose[:, :3]
     pose[:, :3, 3] = 100 * pose[:, :3, 3] + 70
-    moved, frame = Views(views.image, pose, views.cameras.intrinsics), model.frame
-    with pytest.raises(InputError, match="world that the model was trained in"):
-        model.infer(moved)
-    origin, axes = 100 * turn @ torch.tensor(frame.origin) + 70, turn @ torch.tensor(frame.axes)
-    model.frame = Frame(origin.tolist(), axes.tolist(), 100 * frame.unit, frame.distance)
-    there, here = model.infer(moved), scene.render()
+    there, here = model.infer(Views(views.image, pose, views.cameras.intrinsics)), scene.render()
     torch.testing.assert_close(there.latent, scene.latent, atol=2e-3, rtol=0)
     torch.testing.assert_close(there.render().image, here.image, atol=2e-3, rtol=0)
     # A box lies along its world's axes, so only the Gaussians themselves move exactly with the world.
@@ -216,7 +210,7 @@ def test_sampled_scenes_are_not_copies_of_training_scenes(model):
 
 
 def test_uncertainty_falls_with_more_views(model, clevr):
-    from wholepart.evaluation.predict import uncertainty
+    from wholepart.evaluation.uncertainty import uncertainty
 
     views = clevr[:4]
     one, five = (

@@ -6,7 +6,7 @@ The public names are imported on first use, so that ``wholepart --help`` does no
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wholepart.errors import CollapseWarning, DataWarning, InputError, MisfitError, SlotsFullWarning
+from wholepart.errors import CollapseWarning, DataWarning, InputError, MisfitError, MisfitWarning, SlotsFullWarning
 from wholepart.version import __version__
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wholepart.runs.weights import load
     from wholepart.scene import Rendering, Scene
     from wholepart.scene3d.scene import Scene3D, load_scene
+    from wholepart.training.calibration import calibrate
     from wholepart.training.job import train
     from wholepart.views import Views
 
@@ -32,6 +33,7 @@ _HOMES = {
     "Scene": "scene",
     "Scene3D": "scene3d.scene",
     "Views": "views",
+    "calibrate": "training.calibration",
     "evaluate": "evaluation.report",
     "export": "exporters.folder",
     "frechet_distance": "evaluation.frechet",
@@ -50,6 +52,7 @@ __all__ = [
     "DataWarning",
     "InputError",
     "MisfitError",
+    "MisfitWarning",
     "Model",
     "Rendering",
     "Scene",
@@ -57,6 +60,7 @@ __all__ = [
     "SlotsFullWarning",
     "Views",
     "__version__",
+    "calibrate",
     "evaluate",
     "export",
     "frechet_distance",

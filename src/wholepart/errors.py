@@ -17,5 +17,9 @@ class SlotsFullWarning(UserWarning):
     """A scene uses every slot, so it may have more objects than were found."""
 
 
+class MisfitWarning(UserWarning):
+    """A scene does not explain its own views, so its objects are probably wrong."""
+
+
 class MisfitError(InputError):
     """A scene does not explain its own views, so its objects were not exported."""

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from enum import IntEnum
+from typing import ClassVar, Self
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Float64, Int
 from torch import Tensor
 
 from wholepart.cameras import Cameras
@@ -64,6 +65,31 @@ class Rendering(Bundle):
         return as_png(sheet(panels))
 
 
+class Cause(IntEnum):
+    """Why a scene does not explain its views. Saved scenes store these numbers."""
+
+    UNKNOWN = 0
+    UNFAMILIAR = 1
+    DARK = 2
+    BRIGHT = 3
+    LENS = 4
+    CAMERAS = 5
+    CONVENTION = 6
+    WORLD = 7
+
+
+CAUSES: dict[int, str] = {
+    Cause.UNKNOWN: "the cameras may be wrong, or the capture unlike those that the model knows",
+    Cause.UNFAMILIAR: "a picture is unlike those that the model was trained on",
+    Cause.DARK: "a picture is much darker than those that the model was trained on",
+    Cause.BRIGHT: "a picture is much brighter than those that the model was trained on",
+    Cause.LENS: "the intrinsics do not fit the pictures; they are fx, fy, cx and cy in pixels of these images",
+    Cause.CAMERAS: "the views contradict each other: cameras may be swapped or wrong, or something has moved",
+    Cause.CONVENTION: "the cameras do not face one place; poses must be camera-to-world, with OpenGL axes",
+    Cause.WORLD: "its one camera may be in another world than the model's; give the scene's other cameras too",
+}
+
+
 @dataclass(repr=False, eq=False)
 class Fit(Bundle):
     """How well a scene explains the views that it was inferred from; a batch has a leading scene axis."""
@@ -72,6 +98,8 @@ class Fit(Bundle):
     """The model's own measure of misfit. 0 is perfect."""
     limit: Float[Tensor, "*S"]
     """The greatest error at which the model is known to work."""
+    diagnosis: Int[Tensor, "*S"] | None = None
+    """A `Cause`, if the model looks for one."""
 
     @property
     def batch_size(self) -> int | None:
@@ -81,6 +109,13 @@ class Fit(Bundle):
     def ok(self) -> Tensor:
         """(), bool."""
         return self.error <= self.limit
+
+    @property
+    def cause(self) -> str | None:
+        """Of one scene: the likely cause of its misfit, or None if it fits."""
+        if self.ok:
+            return None
+        return CAUSES.get(Cause.UNKNOWN if self.diagnosis is None else int(self.diagnosis), CAUSES[Cause.UNKNOWN])
 
 
 @dataclass(repr=False, eq=False)
@@ -120,6 +155,10 @@ class Scene(Bundle, ABC):
     def recoded(self, latent: Tensor) -> "Scene":
         """The same scene, with its objects decoded from other latents."""
         raise InputError("this model's objects cannot be decoded from other latents")
+
+    def placed(self, to_model: Float64[Tensor, "*S 4 4"], cameras: Cameras) -> Self:
+        """The same scene in the world of `cameras`, from which the similarity `to_model` leads to its present one."""
+        raise NotImplementedError(f"a {type(self).__name__} cannot be moved to another world")
 
     def render(self, cameras: Cameras | None = None, *, layers: bool = True) -> Rendering:
         """The scene from `cameras`, by default its own. One scene's cameras serve a whole batch.

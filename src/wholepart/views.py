@@ -1,5 +1,6 @@
 """Images of a scene with their cameras: all that a model ever sees."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Self
@@ -11,6 +12,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from wholepart.cameras import Cameras, view_indices
 from wholepart.errors import InputError
+from wholepart.images import inpainted
 from wholepart.poses import Convention
 from wholepart.tensors import Array, Bundle, as_tensor, first_place
 
@@ -26,6 +28,9 @@ class Views(Bundle):
             kept as 0. A single view with depth needs no pose: the camera's own frame is then the world.
         ignore: (V, H, W) or (S, V, H, W), true at pixels that do not show the scene, such as a passing hand or padding.
     """
+
+    all_cameras: Cameras | None = None
+    """If these views were chosen from more: the cameras of them all, which tell a model what world they are in."""
 
     def __init__(
         self,
@@ -85,7 +90,23 @@ class Views(Bundle):
     def select(self, views: Iterable[int]) -> Self:
         """The given views of every scene, in that order."""
         index = torch.tensor(view_indices(views, self.num_views), device=self.image.device)
-        return self.map(lambda tensor: tensor.index_select(self.valid.ndim - 1, index))
+        chosen = copy.copy(self)
+        chosen.all_cameras = None
+        chosen = chosen.map(lambda tensor: tensor.index_select(self.valid.ndim - 1, index))
+        chosen.all_cameras = self.all_cameras or self.cameras
+        return chosen
+
+    def filled(self) -> Self:
+        """With the pixels to `ignore` painted over from their surroundings, so that what they showed has no effect."""
+        if self.ignore is None or not self.ignore.any():
+            return self
+        has_holes = self.ignore.flatten(-2).any(-1)
+        is_kept = ~self.ignore[has_holes][:, None]  # (N, 1, H, W)
+        image = self.image[has_holes].movedim(-1, 1)
+        other = copy.copy(self)
+        other.image = self.image.clone()
+        other.image[has_holes] = inpainted(image * is_kept, is_kept.float()).movedim(1, -1).clamp(0, 1)
+        return other
 
     def fields(self) -> dict[str, Tensor]:
         """The tensors that are present, under the constructor's and the scene file's names."""
@@ -103,12 +124,21 @@ class Views(Bundle):
                 )
         batch = scenes[0].map(lambda tensor: tensor)  # A copy, whose parts need no second check.
         batch.image = _padded([scene.image for scene in scenes])
-        for name in batch.cameras.tensors():
-            setattr(batch.cameras, name, _padded([getattr(scene.cameras, name) for scene in scenes]))
+        batch.cameras = _stacked([scene.cameras for scene in scenes])
+        every = [scene.all_cameras or scene.cameras for scene in scenes]
+        is_alike = all(cameras.tensors().keys() == every[0].tensors().keys() for cameras in every)
+        batch.all_cameras = _stacked(every) if is_alike and any(scene.all_cameras for scene in scenes) else None
         for name in ("depth", "ignore"):
             if any(getattr(scene, name) is not None for scene in scenes):
                 setattr(batch, name, _padded([_map_or_blank(scene, name) for scene in scenes]))
         return batch
+
+
+def _stacked(scenes: Sequence[Cameras]) -> Cameras:
+    batch = copy.copy(scenes[0])
+    for name in batch.tensors():
+        setattr(batch, name, _padded([getattr(cameras, name) for cameras in scenes]))
+    return batch
 
 
 def _padded(tensors: Sequence[Tensor]) -> Tensor:

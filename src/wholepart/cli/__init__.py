@@ -16,6 +16,7 @@ COMMANDS = {
     "demo": "Run the bundled models on held-out scenes, and draw what they find and sample.",
     "split": "Take a capture of things on a table apart into 3D objects, with no training.",
     "train": "Train a model on unlabelled views.",
+    "calibrate": "Record in a finished run how well it fits sound scenes. New runs do so by themselves.",
     "infer": "Predict every view of each scene, with masks, from the observed views.",
     "eval": "Score a model on the views that it did not observe.",
     "score": "Score a prediction file against the truth.",

@@ -1,5 +1,6 @@
 """The work of ``split`` and ``export``: inferring each scene of some data, and exporting it to its own folder."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from wholepart.data.provenance import distinct_file_names
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import InputError
+from wholepart.errors import InputError, MisfitWarning
 from wholepart.evaluation.predict import observed_views, read_observed
 from wholepart.exporters.contents import OVERVIEW, misfit_of, planned_files, summary, write_contents, write_refusal
 from wholepart.exporters.folder import NOT_3D, POSES, export_folder
@@ -101,7 +102,8 @@ class ExportJob:
 
         progress("finding the objects", 0, 0)
         try:
-            scene = self.model.infer(read_observed(self.model, source, [0], observed)[0])
+            with warnings.catch_warnings(action="ignore", category=MisfitWarning):  # The scene's own line says so.
+                scene = self.model.infer(read_observed(self.model, source, [0], observed)[0])
         except InputError as error:
             if target.check():  # There is no result to put in the place of the earlier one.
                 return False, f"the earlier export stays, since {error}"

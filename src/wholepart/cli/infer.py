@@ -45,6 +45,7 @@ def infer(
         out: FILE.h5 for a scene file, or for the first scenes FILE.png (a picture) or FILE.gif (a turntable).
         posterior_samples: Samples behind the 'uncertainty' field; 0 leaves it out, which is faster.
     """
+    from wholepart.evaluation.findings import Findings
     from wholepart.evaluation.predict import observed_views, predict, read_first
     from wholepart.sheets import save_sheets
     from wholepart.visualise.pictures import prediction_sheet
@@ -54,11 +55,15 @@ def infer(
     target = ResultFile(out, "infer", force=force, inputs=scenes.source_paths(), suffixes=SUFFIXES)
     model = load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region)
     observed = observed_views(scenes, number_list(observe))
-    if target.suffix == ".png":
-        save_sheets(target, prediction_sheet(model, *read_first(model, scenes, observed)))
-    elif target.suffix == ".gif":
+    if target.suffix in (".png", ".gif"):
         first, seen = read_first(model, scenes, observed)
-        save_turntable(target, model, model.infer(first.select(seen)))
+        findings = Findings(model, scenes)
+        found = findings.infer(first.select(seen), range(len(first)))
+        if target.suffix == ".png":
+            save_sheets(target, prediction_sheet(model, first, seen, found))
+        else:
+            save_turntable(target, model, found)
+        findings.warn()
     else:
         predict(model, scenes, out, observe=observed, posterior_samples=posterior_samples, force=force)
     print(f"wrote {out}")

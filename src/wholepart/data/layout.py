@@ -39,6 +39,9 @@ LAYOUT: dict[str, tuple[type, str]] = {
     "view_presence": (np.float32, "SVK"),
     "order": (np.uint8, "SVK"),
     "uncertainty": (np.float32, "SVHW"),
+    "fit_error": (np.float32, "S"),
+    "misfit": (np.bool_, "S"),
+    "slots_full": (np.bool_, "S"),
     "latent": (np.float32, "SKZ"),
     "global_latent": (np.float32, "SG"),
 }

@@ -142,6 +142,8 @@ class SceneSet(Dataset[Views]):
         arrays = self.arrays(scenes, names, views)
         batch = Views(**arrays, convention="opengl")
         self._keep_precision(batch.cameras, arrays)
+        if views is not None and len(views) < self.num_views and "pose" in arrays:
+            batch.all_cameras = self.cameras(scenes)
         return batch
 
     def cameras(self, scenes: Sequence[int], views: Sequence[int] | None = None) -> Cameras:

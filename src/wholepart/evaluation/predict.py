@@ -6,7 +6,6 @@ from itertools import product
 from os import PathLike
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras, view_indices
@@ -15,6 +14,8 @@ from wholepart.data.scene_file import write_scene_file
 from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
+from wholepart.evaluation.findings import Findings
+from wholepart.evaluation.uncertainty import uncertainty
 from wholepart.files import ResultFile, Target
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
@@ -41,7 +42,8 @@ def predict(
 ) -> None:
     """Infers each scene from the views in `observe` (default: all), and writes a prediction for every view.
 
-    `uncertainty` is the variance over `posterior_samples` draws; with 0 it is left out, which is several times faster.
+    `uncertainty` takes `posterior_samples` draws; with 0 it is left out, which is several times faster. Scenes that do
+    not explain their views, or that use every slot, are marked in the file and named in a warning.
     """
     if posterior_samples < 0 or posterior_samples == 1:
         raise InputError(f"a variance needs at least 2 posterior samples, not {posterior_samples}; 0 leaves it out")
@@ -50,27 +52,39 @@ def predict(
     observed = observed_views(scenes, observe)
 
     pieces = _view_by_view if model.single_view else _together
-    batches = (piece for rows in scenes.batches() for piece in pieces(model, scenes, rows, observed, posterior_samples))
+    findings = Findings(model, scenes)
+    batches = (
+        piece | findings.marks(rows)
+        for rows in scenes.batches()
+        for piece in pieces(findings, scenes, rows, observed, posterior_samples)
+    )
     write_scene_file(path, batches, len(scenes), scenes.num_views, size=scenes.size, named_after=scenes)
+    findings.warn()
 
 
-def _together(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
-    guesses = _guesses(model, read_observed(model, scenes, rows, observed), samples)
+def _together(findings: Findings, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
+    guesses = _guesses(findings, read_observed(findings.model, scenes, rows, observed), rows, samples)
     for views in scenes.view_batches():
         is_observed = np.tile(np.isin(views, observed), (len(rows), 1))
-        yield _prediction(guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
+        yield _prediction(findings.model, guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
 
 
-def _view_by_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
+def _view_by_view(
+    findings: Findings, scenes: SceneSet, rows: range, observed: list[int], samples: int
+) -> Iterator[Arrays]:
     """Each observed view taken apart on its own. Other views are padding; a scene's own fields are the first one's."""
-    shrunk = as_seen(model, scenes)
+    shrunk = as_seen(findings.model, scenes)
     for views in scenes.view_batches():
         arrays = scenes.arrays(rows, CAMERA_FIELDS, views)
         arrays["valid"] = arrays.get("valid", np.ones((len(rows), 1), bool)) & np.isin(views, observed)
         arrays["observed"] = arrays["valid"]
         for view in set(views) & set(observed):
-            alone = Views(shrunk.arrays(rows, ["image"], [view])["image"])
-            found = _prediction(_guesses(model, alone, samples), alone.cameras.resized(*scenes.size))
+            pixels = shrunk.arrays(rows, ["image", "ignore"], [view])
+            alone = Views(pixels["image"], ignore=pixels.get("ignore"))
+            real = [row if valid[views.index(view)] else None for row, valid in zip(rows, arrays["valid"], strict=True)]
+            found = _prediction(
+                findings.model, _guesses(findings, alone, real, samples), alone.cameras.resized(*scenes.size)
+            )
             del found["valid"]
             if scenes.num_views > 1:
                 found["view_presence"] = found["presence"][:, None]
@@ -112,15 +126,17 @@ def _looked_at(model: Model, scenes: SceneSet, rows: Sequence[int], observed: li
     return [observed[view] for view in model.views_to_read(scenes.cameras(rows, observed)[0])] or observed[:1]
 
 
-def _guesses(model: Model, seen: Views, samples: int) -> list[Scene]:
+def _guesses(findings: Findings, seen: Views, rows: Sequence[int | None], samples: int) -> list[Scene]:
     """The best guess, then draws from the posterior."""
-    return [model.infer(seen, seed=seed) for seed in (None, *range(samples))]
+    return [findings.infer(seen, rows), *(findings.model.infer(seen, seed=seed) for seed in range(samples))]
 
 
-def _prediction(guesses: list[Scene], cameras: Cameras) -> Arrays:
+def _prediction(model: Model, guesses: list[Scene], cameras: Cameras) -> Arrays:
     arrays = scene_arrays(guesses[0], cameras)
     if guesses[1:]:
-        arrays["uncertainty"] = uncertainty(guesses[1:], affordable(guesses[0], cameras)).cpu().numpy()
+        arrays["uncertainty"] = (
+            uncertainty(guesses[1:], affordable(guesses[0], cameras), model.calibration).cpu().numpy()
+        )
     return arrays
 
 
@@ -153,13 +169,6 @@ def sampled_batches(model: Model, count: int, seed: int) -> Iterator[Scene]:
 
 def observed_views(scenes: SceneSet, observe: Iterable[int] | None) -> list[int]:
     return view_indices(range(scenes.num_views) if observe is None else observe, scenes.num_views)
-
-
-def uncertainty(draws: Sequence[Scene], cameras: Cameras) -> Tensor:
-    """The variance of each pixel over draws from the posterior, summed over channels: (..., V, H, W)."""
-    images, samples = [scene.render(cameras, layers=False).image for scene in draws], len(draws)
-    mean = sum(images) / samples
-    return sum(((image - mean).square() for image in images), torch.zeros_like(images[0])).sum(-1) / (samples - 1)
 
 
 def affordable(scene: Scene, cameras: Cameras) -> Cameras:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -15,14 +15,15 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.data.window import Size
 from wholepart.errors import DataWarning, InputError
+from wholepart.evaluation.findings import Findings
 from wholepart.evaluation.metrics import Arrays
 from wholepart.evaluation.predict import as_seen, observed_views, read_observed, scene_arrays
 from wholepart.evaluation.tally import LAYER_FIELDS, MAX_LAYER_PIXELS, SCORED_FIELDS, Tally
 from wholepart.models.base import Model
 from wholepart.views import Views
 
-# What the model sees; and in turn the cameras to render, their truth, and the numbers (S, V) of those views.
-Task = tuple[Views, Iterable[tuple[Cameras, Arrays, np.ndarray]]]
+# What the model sees, of which scenes; and in turn the cameras to render, their truth, and those views' numbers (S, V).
+Task = tuple[Views, Sequence[int], Iterable[tuple[Cameras, Arrays, np.ndarray]]]
 
 LISTED_VIEWS = 16  # More are written as ranges.
 MASKS = ("valid", "ignore")  # The fields of the truth that say what is not to be scored.
@@ -39,6 +40,10 @@ class Report:
     """Each scene's true and predicted number of objects, if both are known."""
     observed: list[int] | None = None
     """The views that the model was given, if that is known."""
+    misfits: list[int] = field(default_factory=list)
+    """The scenes of the data that do not explain their observed views. They are scored like the others."""
+    slots_full: list[int] = field(default_factory=list)
+    """Those that use every slot."""
 
     @property
     def means(self) -> dict[str, float]:
@@ -73,6 +78,8 @@ class Report:
             lines.append("\ncounted as    " + "".join(f"{found:>7}" for found in predicted))
             for true, row in self.count_table.items():
                 lines.append(f"truly {true:<8}" + "".join(f"{row.get(found, 0):>7}" for found in predicted))
+        marked = {"do not explain their views": self.misfits, "use every slot": self.slots_full}
+        lines += [f"\nscenes that {fault}: {_listed(rows)}" for fault, rows in marked.items() if rows]
         return "\n".join([self._heading(), *lines])
 
     def __repr__(self) -> str:
@@ -156,16 +163,20 @@ def evaluate(
         scored = sorted(view_indices(views, scenes.num_views))
     names = wanted_fields(scenes.fields, scenes.size)
     scoring = Scoring(scenes.size)
+    findings = Findings(model, scenes)
+    tasks = _each_view if model.single_view else _new_views
     for rows in scenes.batches():
-        for seen, truths in (_each_view if model.single_view else _new_views)(model, scenes, rows, observed, scored):
-            scene = model.infer(seen)
+        for seen, seen_rows, truths in tasks(model, scenes, rows, observed, scored):
+            scene = findings.infer(seen, seen_rows)
             scores = scoring.add((scene_arrays(scene, cameras, names), true, some) for cameras, true, some in truths)
             if elbo and model.generative:
                 with torch.no_grad():
                     bounds = model.elbo(seen, seed=rows.start).tolist()
                 for row, bound in zip(scores, bounds, strict=True):
                     row["elbo"] = bound
-    return scoring.report(scored, scored if model.single_view else observed)
+    report = scoring.report(scored, scored if model.single_view else observed)
+    findings.warn()
+    return replace(report, misfits=sorted(findings.misfits), slots_full=sorted(findings.full))
 
 
 def _new_views(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
@@ -173,7 +184,7 @@ def _new_views(model: Model, scenes: SceneSet, rows: range, observed: list[int],
         (scenes.cameras(rows, views), _truth(scenes, rows, views), np.tile(views, (len(rows), 1)))
         for views in in_pieces(scenes, scored)
     )
-    yield read_observed(model, scenes, rows, observed), truths
+    yield read_observed(model, scenes, rows, observed), rows, truths
 
 
 def _each_view(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:
@@ -182,10 +193,16 @@ def _each_view(model: Model, scenes: SceneSet, rows: range, observed: list[int],
         true = _truth(scenes, rows, views)
         scene, view = np.nonzero(true.get("valid", np.ones((len(rows), len(views)), bool)))
         if len(scene):
-            images = true["image"] if shrunk is scenes else shrunk.arrays(rows, ["image"], views)["image"]
-            seen = Views(images[scene, view, None])
+            pixels = views_apart(
+                true if shrunk is scenes else shrunk.arrays(rows, ["image", "ignore"], views), scene, view
+            )
+            seen = Views(pixels["image"], ignore=pixels.get("ignore"))
             numbers = np.array(views)[view, None]
-            yield seen, [(seen.cameras.resized(*scenes.size), views_apart(true, scene, view), numbers)]
+            yield (
+                seen,
+                [rows[i] for i in scene],
+                [(seen.cameras.resized(*scenes.size), views_apart(true, scene, view), numbers)],
+            )
 
 
 def _truth(scenes: SceneSet, rows: range, views: list[int]) -> Arrays:

@@ -1,6 +1,7 @@
 """`score`: any program's prediction against the truth, each as data, arrays, a rendering, or labels alone."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -41,9 +42,12 @@ def score(prediction: Scored, truth: Scored, *, views: Iterable[int] | None = No
     names = wanted_fields(true_fields, true.size, found_fields)
     scoring = Scoring(true.size)
     observed: set[int] = set()
+    marked: dict[str, list[int]] = {"misfit": [], "slots_full": []}
     for rows in true.batches():
         is_observed = found.arrays(rows, ["observed"]).get("observed", np.zeros((len(rows), true.num_views), bool))
         observed.update(np.flatnonzero(is_observed.any(0)).tolist())
+        for name, is_marked in found.arrays(rows, marked).items():
+            marked[name] += np.array(rows)[is_marked].tolist()
         has_found, has_true = (_valid(side, rows) for side in (found, true))
         is_scored = has_found & has_true & np.isin(range(true.num_views), asked)
         if views is not None and (lacking := (has_true & ~has_found)[:, asked].any(0)).any():
@@ -64,7 +68,8 @@ def score(prediction: Scored, truth: Scored, *, views: Iterable[int] | None = No
                 scoring.add([_views_as_scenes(*piece)])
         else:
             scoring.add(pieces)
-    return scoring.report(asked, sorted(observed) if "observed" in found_fields else None)
+    report = scoring.report(asked, sorted(observed) if "observed" in found_fields else None)
+    return replace(report, misfits=marked["misfit"], slots_full=marked["slots_full"])
 
 
 def _valid(scenes: SceneSet, rows: range) -> np.ndarray:

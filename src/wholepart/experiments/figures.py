@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from wholepart.evaluation.predict import uncertainty as variance
+from wholepart.evaluation.uncertainty import uncertainty as variance
 from wholepart.experiments.plan import THREE, Plan, Run, slug
 from wholepart.models.mulmon.paper import MulMON
 from wholepart.models.welis.paper import WeLIS

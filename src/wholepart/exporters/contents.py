@@ -97,7 +97,7 @@ def misfit_of(scene: Scene3D) -> str | None:
         return None
     return (
         f"the scene does not explain its views (its error is {float(scene.fit.error):.3g}, and the limit "
-        f"{float(scene.fit.limit):.3g}); the cameras may be wrong, or the capture unlike those that the model knows"
+        f"{float(scene.fit.limit):.3g}); {scene.fit.cause}"
     )
 
 
@@ -110,7 +110,7 @@ def summary(index: Index) -> str:
     if floating := [str(thing["label"]) for thing in index["objects"] if not thing["rests_on"]]:
         notes.append(f"nothing holds up {', '.join(floating)}")
     if index["fit"] and not index["fit"]["ok"]:
-        notes.append("the scene does not explain its views")
+        notes.append(f"the scene does not explain its views: {index['fit']['cause']}")
     if not index["scale"]["known"]:
         notes.append("scale unknown")
     return "; ".join(notes)

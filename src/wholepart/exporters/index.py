@@ -28,7 +28,9 @@ def scene_entries(scene: Scene3D) -> Index:
     """Those that hold even if the scene's objects are withheld."""
     up = rotation_of(scene.to_world)[:, 2].tolist()
     point = scene.to_world[:3, 3] + scene.to_world[:3, 2] * scene.background.support_height
-    fit = scene.fit and {"error": float(scene.fit.error), "limit": float(scene.fit.limit), "ok": bool(scene.fit.ok)}
+    fit = None
+    if (own := scene.fit) is not None:
+        fit = {"error": float(own.error), "limit": float(own.limit), "ok": bool(own.ok), "cause": own.cause}
     return {"up": up, "support": {"point": point.tolist(), "normal": up}, "fit": fit}
 
 

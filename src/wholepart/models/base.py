@@ -13,9 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from wholepart.cameras import Cameras
-from wholepart.errors import DataWarning, InputError
+from wholepart.errors import DataWarning, InputError, MisfitWarning, SlotsFullWarning
+from wholepart.images import fit_inside
+from wholepart.models.calibration import Calibration
 from wholepart.models.config import Config
-from wholepart.models.rig import Rig
+from wholepart.models.misfit import Judge, limits, scene_error, view_errors
+from wholepart.models.placement import Placer
+from wholepart.models.rig import Rig, is_moved
 from wholepart.randomness import seeded
 from wholepart.scene import Scene
 from wholepart.sheets import evenly_spaced
@@ -27,6 +31,7 @@ MAX_OBSERVED_PIXELS = 1 << 19
 LEAST_VIEW_LIMIT = 16
 
 Recipe = Literal["fast", "muon", "paper", "plain"]
+DOUBTFUL = 0.75  # of its limit. A scene with a greater error is also tried in other placements.
 
 
 @dataclass
@@ -98,10 +103,14 @@ class Model(nn.Module, ABC):
     """Whether it has `sample` and `elbo`. If so, a subclass writes `_sample` and `_elbo`."""
     learns_from_geometry: ClassVar[bool] = False
     """Whether it is trained on the exact geometry of procedural scenes, and not on images alone."""
+    reads_ignore: ClassVar[bool] = False
+    """Whether it leaves the pixels of `Views.ignore` out by itself. If not, they are painted over before it looks."""
 
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()
         self.config, self.rig = config, rig
+        self.calibration: Calibration | None = None
+        """What its run reached. Without it, no scene is taken for a misfit."""
 
     @property
     def device(self) -> torch.device:
@@ -113,6 +122,21 @@ class Model(nn.Module, ABC):
     def uses_depth(self) -> bool:
         """Whether it looks at the depth of views. If not, that is not even read."""
         return False
+
+    @property
+    def has_training_world(self) -> bool:
+        """Whether it knows poses only in the world that it was trained in. Scenes are then brought there for it."""
+        return False
+
+    @property
+    def slots_advice(self) -> str:
+        """What to do when a scene uses every slot."""
+        return f"{'infer' if 'slots' in self.config.adjustable else 'train'} with more slots"
+
+    def slots_full_message(self, objects: int, where: str) -> str:
+        """The setting `slots` may count one more than a scene's `objects`, for the background."""
+        slots = getattr(self.config, "slots", objects)
+        return f"all {slots} slots are in use in {where}, so objects may be missing; {self.slots_advice}"
 
     def views_to_read(self, cameras: Cameras) -> list[int]:
         """Those of one scene's views that it would look at, so that the others need not be decoded."""
@@ -146,10 +170,12 @@ class Model(nn.Module, ABC):
         """The scene behind `views`, or the scenes behind a batch of them.
 
         The result is deterministic and carries no gradients. With a `seed` it is a sample from the posterior instead
-        of its best guess.
+        of its best guess. The best guess warns of scenes that do not explain their views, or that use every slot.
         """
         with self._using(seed):
-            scene = self._infer(self._admit(views), draw=seed is not None)
+            scene = self._judged(self._admit(views), draw=seed is not None)
+        if seed is None:
+            self._warn_of(scene)
         scene = scene.detach() if scene.requires_grad else scene
         return scene[0] if views.batch_size is None else scene
 
@@ -167,13 +193,16 @@ class Model(nn.Module, ABC):
     def elbo(self, views: Views, *, seed: int = 0) -> Tensor:
         """For each scene, a one-sample estimate of the evidence lower bound on all its views, in nats."""
         with self._using(seed, grad=torch.is_grad_enabled()):
-            elbo = self._elbo(self._admit(views))
+            batch = self._admit(views)
+            if (placer := self._placer(batch)) is not None and (is_foreign := placer.is_foreign(batch)).any():
+                batch = placer.moved(batch, placer.placements(batch, is_foreign))
+            elbo = self._elbo(batch)
         return elbo[0] if views.batch_size is None else elbo
 
     def forward(self, views: Views) -> Scene:
         """The best guess, as from `infer`, but with gradients if the caller's grad mode has them."""
         with self._using(None, grad=torch.is_grad_enabled()):
-            scene = self._infer(self._admit(views), draw=False)
+            scene = self._judged(self._admit(views), draw=False)
         return scene[0] if views.batch_size is None else scene
 
     @abstractmethod
@@ -188,6 +217,58 @@ class Model(nn.Module, ABC):
 
     def _elbo(self, views: Views) -> Tensor:
         raise InputError(f"{self.name} is not a generative model, so it has no ELBO")
+
+    def _quick_error(self, views: Views) -> Tensor:
+        """For each scene, how badly its pictures suit its poses. A model may know a cheaper way than inference."""
+        return self._error(views)
+
+    def _error(self, views: Views) -> Tensor:
+        return scene_error(view_errors(self._infer(views, draw=False), views), views)
+
+    def _placer(self, views: Views) -> Placer | None:
+        if not self.has_training_world or views.cameras.pose is None:
+            return None
+        size = fit_inside(views.size, min(self.config.resolution, max(views.size)))
+        return Placer(self.rig, self._error, self._quick_error, size)
+
+    def _judged(self, views: Views, *, draw: bool) -> Scene:
+        """A batch of scenes, each inferred in the training world, given its `fit`, and put back into its own."""
+        placer = self._placer(views)
+        if placer is None:
+            seen, scene = views, self._infer(views, draw=draw)
+            if scene.fit is not None:  # The model has a measure of its own.
+                return scene
+            errors = view_errors(scene, views)
+        else:
+            seen, scene, errors, to_model = self._in_training_world(views, placer, draw=draw)
+            if seen is not views:
+                scene = scene.placed(to_model, views.cameras)
+        lens = self.rig.lens(views.size) if self.gives_3d else None
+        scene.fit = Judge(self.calibration, self._error, placer, lens).fit(errors, seen)
+        return scene
+
+    def _in_training_world(self, views: Views, placer: Placer, *, draw: bool) -> tuple[Views, Scene, Tensor, Tensor]:
+        """The views as the model saw them, their scenes, each view's error, and the placements that led there."""
+
+        def attempt(to_model: Tensor) -> tuple[Views, Scene, Tensor, Tensor]:
+            seen = placer.moved(views, to_model) if is_moved(to_model).any() else views
+            scene = self._infer(seen, draw=draw)
+            return seen, scene, view_errors(scene, seen), to_model
+
+        is_foreign = placer.is_foreign(views)
+        *_, errors, to_model = first = attempt(placer.placements(views, is_foreign))
+        # Cameras do not show that a world is turned about the vertical. Only a poor fit does.
+        is_doubtful = (scene_error(errors, views) > DOUBTFUL * limits(self.calibration, views)).cpu()
+        further = placer.placements(views, is_doubtful & ~is_foreign)
+        return attempt(further @ to_model) if is_moved(further).any() else first
+
+    def _warn_of(self, scenes: Scene) -> None:
+        if scenes.full is not None and scenes.full.any():
+            warnings.warn(self.slots_full_message(scenes.presence.shape[1], "a scene"), SlotsFullWarning, stacklevel=3)
+        if scenes.fit is not None and (rows := (~scenes.fit.ok).nonzero()[:, 0].tolist()):
+            which = f"scene {rows[0]} ({len(rows)} of {len(scenes)} fail)" if len(scenes) > 1 else "the scene"
+            message = f"{which} does not explain its views; the likely cause: {scenes.fit[rows[0]].cause}"
+            warnings.warn(message, MisfitWarning, stacklevel=3)
 
     def _remembered_cameras(self, count: int) -> Cameras:
         """For a batch of sampled scenes."""
@@ -208,4 +289,4 @@ class Model(nn.Module, ABC):
             raise InputError(
                 "a scene has only padding among its observed views; observe a view that 'valid' marks true"
             )
-        return views
+        return views if self.reads_ignore else views.filled()

@@ -1,14 +1,19 @@
 """What a model remembers of its training cameras, and the check that new cameras can be read the same way."""
 
+import copy
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, get_args
 
 import torch
+from jaxtyping import Bool, Float, Float64
 from torch import Tensor
 
 from wholepart.cameras import Cameras, ViewpointRule, is_ring, viewpoints
 from wholepart.errors import InputError
+from wholepart.geometry.alignment import TrainingWorld
 from wholepart.geometry.frame import Frame
+from wholepart.geometry.similarity import transformed_poses
 
 REMEMBERED_VIEWS = 10
 
@@ -74,6 +79,32 @@ class Rig:
             return Cameras(valid=[True], size=self.size)
         return Cameras(pose, intrinsics, viewpoint, self.size)
 
+    @cached_property
+    def world(self) -> TrainingWorld:
+        """Only a rig with poses has one."""
+        pose = torch.tensor(self.remembered["pose"], dtype=torch.float64)
+        return TrainingWorld(Frame(**self.frame) if self.frame else Frame.of(pose, torch.ones(1, 4), self.size), pose)
+
+    def lens(self, size: tuple[int, int]) -> Float[Tensor, " 4"] | None:
+        """The intrinsics that the remembered cameras share, if they do, and if images of `size` have their shape."""
+        if "intrinsics" not in self.remembered or not self._has_aspect(size):
+            return None
+        intrinsics = torch.tensor(self.remembered["intrinsics"])
+        if not intrinsics.allclose(intrinsics[0], rtol=1e-3):
+            return None
+        return intrinsics[0] * torch.tensor([size[1] / self.width, size[0] / self.height] * 2)
+
+    def moved(self, cameras: Cameras, to_model: Float64[Tensor, "S 4 4"]) -> Cameras:
+        """A batch of cameras in the training world. Those that move get the viewpoint vectors of their new poses."""
+        assert cameras.pose is not None
+        other = copy.copy(cameras)
+        other.pose = transformed_poses(to_model, cameras.pose.double())
+        if cameras.viewpoint is not None and self.viewpoint_rule is not None:
+            derived = viewpoints(other.pose, self.viewpoint_rule)
+            if derived.shape == cameras.viewpoint.shape:
+                other.viewpoint = torch.where(is_moved(to_model)[:, None, None], derived, cameras.viewpoint)
+        return other
+
     def viewpoint(self, cameras: Cameras) -> Tensor:
         """The cameras' viewpoint vectors, derived from their poses if they carry none."""
         if cameras.viewpoint is not None:
@@ -91,11 +122,18 @@ class Rig:
 
     def check_aspect(self, size: tuple[int, int]) -> None:
         """Images may have any size, but stretching them would misplace every object."""
-        if abs(size[0] * self.width - size[1] * self.height) > max(*size, *self.size):
+        if not self._has_aspect(size):
             raise InputError(
                 f"these images are {size[1]}x{size[0]}, but the model was trained on {self.width}x{self.height}; "
                 f"crop them to the same aspect ratio, as --size {self.width}x{self.height} does"
             )
+
+    def _has_aspect(self, size: tuple[int, int]) -> bool:
+        return abs(size[0] * self.width - size[1] * self.height) <= max(*size, *self.size)
+
+
+def is_moved(to_model: Float64[Tensor, "S 4 4"]) -> Bool[Tensor, " S"]:
+    return (to_model != torch.eye(4, device=to_model.device)).flatten(1).any(1)
 
 
 def _rule(pose: Tensor | None, viewpoint: Tensor | None) -> ViewpointRule | None:

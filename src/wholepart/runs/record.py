@@ -1,7 +1,7 @@
 """``run.json``: what a run is, and how far it has come. Reading one does not import PyTorch."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
@@ -25,7 +25,7 @@ class Record:
     config: Config
     rig: dict[str, Any]
     data: dict[str, Any]
-    """The training data's `name`, number of `scenes` and `hash`."""
+    """The training data's `name`, number of `scenes` and `hash`; since format 2, `sample_hash` and `held_out` too."""
     seed: int
     budget: dict[str, float]
     """Either `minutes` or `steps`."""
@@ -36,14 +36,18 @@ class Record:
     seconds: float = 0.0
     finished: bool = False
     version: str = __version__
+    calibration: dict[str, Any] = field(default_factory=dict)
+    """The fields of its `Calibration`. It is empty until the run has finished, and for one of version 0.1.0."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            kind: Any = dict if get_origin(field.type) is dict else int | float if field.type is float else field.type
-            if not isinstance(getattr(self, field.name), kind):
-                raise TypeError(f"{field.name} cannot be {getattr(self, field.name)!r:.40}")
+        for entry in fields(self):
+            kind: Any = dict if get_origin(entry.type) is dict else int | float if entry.type is float else entry.type
+            if not isinstance(getattr(self, entry.name), kind):
+                raise TypeError(f"{entry.name} cannot be {getattr(self, entry.name)!r:.40}")
         if not self.data.keys() >= {"name", "scenes", "hash"} or not 0 <= self.seed < 2**63:
             raise ValueError("its data or its seed is not valid")
+        if self.data.get("held_out", 0) not in range(max(1, self.data["scenes"])):
+            raise ValueError("its number of held-out scenes is not valid")
         if self.budget.keys() - {"minutes", "steps"} or not all(amount > 0 for amount in self.budget.values()):
             raise ValueError("its budget is not valid")
 
@@ -56,7 +60,8 @@ class Record:
             if version in range(1, migrations.FORMAT + 1):
                 settings = migrations.migrated_settings(values["model"], values["config"], int(version))
                 values["config"] = family(values["model"]).preset(values["preset"]).restored(settings)
-                return Record(**{field.name: values[field.name] for field in fields(Record)})
+                values.setdefault("calibration", {})
+                return Record(**{entry.name: values[entry.name] for entry in fields(Record)})
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -67,10 +72,18 @@ class Record:
         )
 
     def write(self, folder: Path) -> None:
-        values = {"format": migrations.FORMAT, **asdict(self)}
-        lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in values.items())
-        with replacing(folder / RECORD) as target:
-            target.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+        _write(folder, {"format": migrations.FORMAT, **asdict(self)})
+
+
+def add_calibration(folder: Path, calibration: dict[str, Any]) -> None:
+    """Everything else stays as it is, the format too, so that the version that wrote the run still opens it."""
+    _write(folder, json.loads((folder / RECORD).read_bytes()) | {"calibration": calibration})
+
+
+def _write(folder: Path, values: dict[str, Any]) -> None:
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in values.items())
+    with replacing(folder / RECORD) as target:
+        target.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
 def find_run(run: str | PathLike[str]) -> Path:

@@ -10,6 +10,7 @@ from torch import Tensor
 from wholepart.errors import InputError
 from wholepart.models import family
 from wholepart.models.base import Model
+from wholepart.models.calibration import Calibration
 from wholepart.models.rig import Rig
 from wholepart.randomness import seeded
 from wholepart.runs.migrations import migrated_tensors
@@ -26,6 +27,7 @@ def load(run: str | PathLike[str], device: torch.device | str = "cpu") -> Model:
     record = Record.read(folder)
     try:
         model = build(record)
+        model.calibration = Calibration.of(record.calibration) if record.calibration else None
     except (TypeError, LookupError, ValueError) as error:
         raise InputError(f"{folder / RECORD} is damaged ({error}); restore it from a copy") from error
     if not (folder / WEIGHTS).is_file():

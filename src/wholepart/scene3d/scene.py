@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
+from typing import Self
 
 import torch
 from jaxtyping import Bool, Float, Float64
@@ -93,6 +94,9 @@ class Scene3D(Scene):
         scenes = replace(self, latent=latent.to(self.latent)).batched()
         scenes = replace(scenes, gaussians=self.decoder(scenes.latent, scenes.present))
         return scenes[0] if self.batch_size is None else scenes
+
+    def placed(self, to_model: Float64[Tensor, "*S 4 4"], cameras: Cameras) -> Self:
+        return replace(self, to_world=inverted(to_model) @ self.to_world, cameras=cameras)
 
     def remove(self, k: int) -> "Scene3D":
         """Without object k. The others keep their numbers."""

@@ -12,6 +12,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.models.base import Stage
 from wholepart.procedural import ProceduralScene, ProceduralSet
+from wholepart.sheets import evenly_spaced
 from wholepart.views import Views
 
 HASHED_VALUES, HASHED_SCENES = 1 << 26, 1024  # larger data is hashed on evenly spaced scenes
@@ -38,6 +39,10 @@ class Feed:
         self.scenes = scenes.shrunk(resolution) if isinstance(scenes, SceneSet) else scenes
         self.size = scenes.size if isinstance(scenes, SceneSet) else self._scene(0).size
         """Of the images before that."""
+        self.source: Any = scenes
+        """The data as it was given."""
+        self.held_out: list[int] = []
+        self._trained = np.arange(len(scenes))
         self.reads_depth = False
         """Whether a set's depth is decoded for batches, which only some models need."""
 
@@ -46,9 +51,16 @@ class Feed:
 
     def batch(self, size: int, views: int, rng: np.random.Generator, rank: int = 0, processes: int = 1) -> Views:
         """Random scenes, each with up to `views` of its valid views in random order. Processes get different ones."""
-        total = size * processes
-        rows = rng.choice(len(self), total) if total > len(self) else rng.choice(len(self), total, replace=False)
-        return self._stack(rows[rank::processes].tolist(), views, rng)
+        return self.stack(self.random_rows(size * processes, rng)[rank::processes], views, rng)
+
+    def hold_out(self, count: int) -> None:
+        """Keeps this many evenly spaced scenes out of all batches."""
+        self.held_out = evenly_spaced(range(len(self))[::-1], count)
+        self._trained = np.delete(np.arange(len(self)), self.held_out)
+
+    def random_rows(self, count: int, rng: np.random.Generator) -> list[int]:
+        """Of the scenes that are trained on. They differ, if there are so many."""
+        return self._trained[rng.choice(len(self._trained), count, replace=count > len(self._trained))].tolist()
 
     def training_batch(
         self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device
@@ -59,14 +71,18 @@ class Feed:
     def survey(self, views: int, rng: np.random.Generator) -> Views:
         """A large batch, to measure the data on."""
         height, width = self._scene(0).size
-        return self.batch(max(1, min(len(self), SURVEY_SCENES, SURVEY_PIXELS // (views * height * width))), views, rng)
+        count = min(len(self._trained), SURVEY_SCENES, SURVEY_PIXELS // (views * height * width))
+        return self.batch(max(1, count), views, rng)
 
     def first(self, count: int) -> Views:
         """The first scenes, as they are."""
         return Views.stack([self._scene(row) for row in range(min(count, len(self)))])
 
     def digest(self) -> str:
-        """SHA-256 of images and cameras. Reading them also shows up scenes that cannot be batched together."""
+        """SHA-256 of the images and cameras of evenly spaced scenes, which is quick for data of any size.
+
+        Reading them also shows up scenes that cannot be batched together.
+        """
         first = self._scene(0)
         digest = hashlib.sha256(str(len(self)).encode())
         count = min(len(self), HASHED_SCENES, max(2, HASHED_VALUES // (3 * first.num_views * math.prod(self.size))))
@@ -83,24 +99,25 @@ class Feed:
                 )
         return digest.hexdigest()
 
-    def _stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
+    def stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
+        """These scenes, each with up to `views` of its valid views in random order, and without what they `ignore`."""
         if isinstance(self.scenes, SceneSet):  # only the chosen views are read, and checked all at once
             chosen = [rng.permutation(self.scenes.valid_views(row))[:views].tolist() for row in rows]
             if [] in chosen:
                 raise InputError(f"scene {rows[chosen.index([])]} of the training data has no valid view; remove it")
             longest = max(map(len, chosen))
-            names = ["image", "pose", "intrinsics", "viewpoint", *(["depth"] if self.reads_depth else [])]
+            names = ["image", "pose", "intrinsics", "viewpoint", "ignore", *(["depth"] if self.reads_depth else [])]
             read = [
                 self.scenes.arrays([row], names, (some * longest)[:longest])
                 for row, some in zip(rows, chosen, strict=True)
             ]
             valid = np.arange(longest) < np.array([[len(some)] for some in chosen])
             joined = {name: np.concatenate([arrays[name] for arrays in read]) for name in read[0]}
-            return Views(valid=valid, convention="opengl", **joined)
+            return Views(valid=valid, convention="opengl", **joined).filled()
         scenes = [self._scene(row) for row in rows]
         return Views.stack(
             [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]
-        )
+        ).filled()
 
     def _scene(self, row: int) -> Views:
         scene = self.scenes[row]
@@ -120,8 +137,8 @@ class ProceduralFeed(Feed):
                 "this model learns from the exact geometry of procedural scenes, which files do not hold; train it on "
                 "'toys'. To take a capture of your own apart it needs no training: run 'wholepart split'"
             )
-        self.source = scenes
         super().__init__(scenes.subset(range(min(PREVIEW_SCENES, len(scenes)))), resolution)
+        self.source = scenes
 
     def training_batch(
         self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device

@@ -14,8 +14,8 @@ import torch
 
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
-from wholepart.errors import CollapseWarning, DataWarning, InputError, SlotsFullWarning
-from wholepart.evaluation.usage import Usage
+from wholepart.errors import DataWarning, InputError, MisfitWarning, SlotsFullWarning
+from wholepart.evaluation.findings import USAGE_SCENES, Findings, warn_of_declared_counts
 from wholepart.extras import from_extra
 from wholepart.files import expanded, replacing
 from wholepart.memory import keep_freed_memory
@@ -27,6 +27,8 @@ from wholepart.runs.record import Record, find_run, starting_point
 from wholepart.runs.weights import WEIGHTS, build, load, restore
 from wholepart.sheets import save_sheets
 from wholepart.tensor_file import write_tensors
+from wholepart.training.calibration import calibration_after_training, held_out_count
+from wholepart.training.data_hash import data_hash
 from wholepart.training.feed import Feed, ProceduralFeed
 from wholepart.training.loop import Loop
 from wholepart.training.monitor import Monitor, RunMonitor
@@ -41,7 +43,6 @@ from wholepart.visualise.inspection import convention_fault
 from wholepart.visualise.pictures import prediction_sheet, sample_sheet
 
 DEFAULT_MINUTES = 10.0
-USAGE_SCENES = 16
 
 
 def train(
@@ -94,10 +95,13 @@ def train(
     if run.is_replacing and isinstance(scenes, SceneSet):
         run.protect(scenes.source_paths())
     feed = (ProceduralFeed if family(model).model_class().learns_from_geometry else Feed)(scenes, config.resolution)
+    sample_hash = feed.digest()
     about = {
         "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
         "scenes": len(feed),
-        "hash": feed.digest(),
+        "hash": data_hash(feed.source, sample_hash),
+        "sample_hash": sample_hash,
+        "held_out": held_out_count(family(model).model_class(), len(feed)),
     }
     if earlier is None:
         budget = budget or (Budget(steps=config.default_steps) if config.default_steps else Budget(DEFAULT_MINUTES))
@@ -121,6 +125,7 @@ def train(
         version=__version__,
     )
 
+    feed.hold_out(record.data.get("held_out", 0))
     network = build(record)
     feed.reads_depth = network.uses_depth
     if (state := None if earlier is None else read_checkpoint(folder, network, State.of)) is None:
@@ -135,7 +140,9 @@ def train(
     if not network.single_view and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
         warnings.warn(fault, DataWarning, stacklevel=2)
     # Data that the model cannot take fails before any writing.
-    network.to(processes.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
+    example = network.to(processes.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
+    if example.full is not None and isinstance(feed.scenes, SceneSet) and processes.is_first:
+        warn_of_declared_counts(network, feed.scenes, example.presence.shape[1])
     processes.wait_for_all()
 
     with ExitStack() as holding, ExitStack() as monitoring:
@@ -193,31 +200,28 @@ def _save(
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )
-    with warnings.catch_warnings(action=None if finished else "ignore", category=SlotsFullWarning):
+    with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
+        warnings.simplefilter("ignore", MisfitWarning)
         samples = [sample_sheet(model.sample(4, seed=0))] if model.generative else []
         save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), *samples)
     monitor.draw_curves()
     if finished:
-        if not model.learns_from_geometry:  # Only slots that learn without labels can collapse.
+        if not model.learns_from_geometry:  # Such a model has no slots, and judges its scenes by itself.
             _report_usage(folder, model, feed, monitor)
+            record.calibration = asdict(calibration_after_training(model, feed, record.steps))
         replace(record, finished=True).write(folder)
         (folder / SPARE).unlink()
 
 
 def _report_usage(folder: Path, model: Model, feed: Feed, monitor: RunMonitor) -> None:
+    findings = Findings(model)
     views = feed.batch(min(len(feed), USAGE_SCENES), 1 if model.single_view else 3, np.random.default_rng(0))
-    with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
-        usage = Usage.of(model.infer(views))
-    with replacing(folder / USAGE) as target:
-        target.write_text(json.dumps(asdict(usage)) + "\n", "utf-8")
-    monitor.console.print(str(usage))
-    if usage.collapsed:
-        warnings.warn(
-            f"the model puts nearly every scene into one slot, or none. Unless each holds one object, the objects have "
-            f"collapsed: look at {folder / PREVIEW}, check the data with 'data show', and train for longer",
-            CollapseWarning,
-            stacklevel=2,
-        )
+    findings.infer(views, range(len(views)))
+    if (usage := findings.usage) is not None:
+        with replacing(folder / USAGE) as target:
+            target.write_text(json.dumps(asdict(usage)) + "\n", "utf-8")
+        monitor.console.print(str(usage))
+    findings.warn_of_slots()
 
 
 def _check_same(folder: Path, earlier: Record, settings: dict[str, Any], data: dict[str, Any]) -> None:
@@ -225,7 +229,8 @@ def _check_same(folder: Path, earlier: Record, settings: dict[str, Any], data: d
     for name, value in (asdict(earlier.config) | {"seed": earlier.seed}).items():
         if settings[name] != value:
             raise InputError(f"{folder} was trained with {name} = {value}, not {settings[name]}; {advice}")
-    if earlier.data["hash"] != data["hash"]:
+    # A run without a `sample_hash` hashed only that sample, and stored it as its `hash`.
+    if earlier.data["hash"] != data["hash" if "sample_hash" in earlier.data else "sample_hash"]:
         raise InputError(
             f"{folder} was trained on other data ({earlier.data['name']}, {earlier.data['scenes']} scenes); {advice}"
         )

@@ -12,6 +12,8 @@ from wholepart.training.muon import Muon
 
 WARM_UP = 50
 CLOSING_SECONDS = 4.0  # kept back for the last checkpoint and pictures
+CALIBRATING_SECONDS = 6.0  # and for the calibration, by a run that is long enough to be measured on many scenes
+LONG_MINUTES = 3
 GRADIENT_NORM = {"fast": 1.0, "muon": 4.0, "paper": 5.0, "plain": math.inf}
 
 
@@ -75,7 +77,8 @@ class Budget:
     @property
     def _seconds(self) -> float:
         assert self.minutes is not None
-        return max(60 * self.minutes - CLOSING_SECONDS, 30 * self.minutes)
+        closing = CLOSING_SECONDS + CALIBRATING_SECONDS * (self.minutes >= LONG_MINUTES)
+        return max(60 * self.minutes - closing, 30 * self.minutes)
 
 
 def make_optimiser(stage: Stage) -> torch.optim.Optimizer:

@@ -17,7 +17,7 @@ from torch import Tensor
 from wholepart.cameras import Cameras
 from wholepart.data.readers.files import load
 from wholepart.errors import InputError, SlotsFullWarning
-from wholepart.evaluation.predict import uncertainty
+from wholepart.evaluation.uncertainty import uncertainty
 from wholepart.exporters.folder import export
 from wholepart.geometry.frame import Frame
 from wholepart.models.base import Model

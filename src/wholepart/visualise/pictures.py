@@ -12,14 +12,17 @@ from wholepart.sheets import MAX_ROWS, TILE, colour_labels, evenly_spaced, sheet
 from wholepart.views import Views
 
 
-def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.Image:
-    """For a batch of scenes: what the model saw, two other views with its predictions, and the objects it found."""
+def prediction_sheet(model: Model, views: Views, observed: list[int], scene: Scene | None = None) -> Image.Image:
+    """For a batch of scenes: what the model saw, two other views with its predictions, and the objects it found.
+
+    `scene` is its best guess, if that has been inferred already.
+    """
     if model.single_view:
-        return layer_sheet(model, views.select(observed[:1]))
+        return layer_sheet(model, views.select(observed[:1]), scene)
     seen = views.select(observed)
     others = [view for view in range(views.num_views) if view not in observed]
     shown = views.select(evenly_spaced(others or observed, 2))
-    scene = model.infer(seen)
+    scene = scene or model.infer(seen)
     rendering = scene.render(_small(shown.cameras))
     return sheet(
         {
@@ -32,9 +35,9 @@ def prediction_sheet(model: Model, views: Views, observed: list[int]) -> Image.I
     )
 
 
-def layer_sheet(model: Model, views: Views) -> Image.Image:
+def layer_sheet(model: Model, views: Views, scene: Scene | None = None) -> Image.Image:
     """For a batch of single images: each, what the model makes of it, and its complete objects from front to back."""
-    scene = model.infer(views)
+    scene = scene or model.infer(views)
     rendering = scene.render(_small(views.cameras))
     masks = colour_labels(rendering.label)
     objects = rendering.single_objects(scene.present, on_background=True)

@@ -15,6 +15,7 @@ from wholepart.geometry.frame import Frame
 from wholepart.geometry.similarity import about_z, inverted, similarity, transformed_poses
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
+from wholepart.models.slots.scene import SlotScene
 from wholepart.scene import Scene
 from wholepart.scene3d.scene import Scene3D
 from wholepart.sheets import colour_labels, sheet
@@ -61,6 +62,8 @@ def _turned(
 def save_turntable(path: Target, model: Model, scenes: Scene) -> None:
     """A batch of scenes beside their masks."""
     angles = [2 * math.pi * i / FRAMES for i in range(FRAMES)]
+    if isinstance(scenes, SlotScene):
+        scenes = scenes.in_training_world()
     cameras = scene_orbit(scenes, angles) if isinstance(scenes, Scene3D) else orbit(model, angles)
     cameras = cameras.resized(*fit_inside(cameras.size or model.rig.size, SIDE))
     frames, columns = [], min(COLUMNS, len(scenes))

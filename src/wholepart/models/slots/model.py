@@ -15,6 +15,7 @@ from wholepart.models.slots.config import SlotConfig
 from wholepart.models.slots.decoder import SlotDecoder
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
+from wholepart.rendering.low_rank import cauchy_loss
 from wholepart.rendering.mixture import Layers, log_normaliser
 from wholepart.rendering.pixels import Pixels, all_pixels
 from wholepart.views import Views
@@ -42,6 +43,10 @@ class SlotModel(Model):
         super().__init__(config, rig)
         self.size = fit_inside(rig.size, config.resolution)
 
+    @property
+    def has_training_world(self) -> bool:
+        return self.rig.viewpoint_rule is not None
+
     def observe(self, views: Views, viewpoint_noise: float = 0.0) -> Observation:
         """A batch of views in the networks' terms."""
         self.rig.check_aspect(views.size)
@@ -49,6 +54,11 @@ class SlotModel(Model):
         if viewpoint_noise:
             viewpoint = viewpoint + viewpoint_noise * torch.randn_like(viewpoint)
         return Observation(resize(views.image.movedim(-1, 2), self.size).contiguous(), viewpoint, views.valid)
+
+    def _quick_error(self, views: Views) -> Float[Tensor, " B"]:
+        """How far the pictures are from their background, if that is fitted before the slots are."""
+        residual = self.observe(views).residual
+        return self._error(views) if residual is None else cauchy_loss(residual.flatten(-2)).mean(1)
 
     def random_observed_count(self, views: Views) -> int:
         """How many views a training step observes. One is left to query, if there is one."""

@@ -1,11 +1,11 @@
 """A scene of slots, of which one is the background, and the decoder that draws them."""
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Float64, Int
 from torch import Tensor
 
 from wholepart.cameras import Cameras
@@ -31,6 +31,8 @@ class SlotScene(Scene):
     """The model's own if the scene was made with gradients. Else a copy, which further training does not change."""
     rig: Rig
     """It turns cameras into the viewpoint vectors that the decoder takes."""
+    to_model: Float64[Tensor, "*S 4 4"] | None = field(default=None, kw_only=True)
+    """If the scene is in another world than the training scenes: the similarity from its own to theirs."""
 
     @staticmethod
     def of(
@@ -74,6 +76,18 @@ class SlotScene(Scene):
     def recoded(self, latent: Tensor) -> "SlotScene":
         return replace(self, latent=latent)
 
+    def placed(self, to_model: Float64[Tensor, "*S 4 4"], cameras: Cameras) -> Self:
+        return replace(self, to_model=to_model, cameras=cameras)
+
+    def in_training_world(self) -> Self:
+        """The same scene, for cameras like those that the model was trained with."""
+        if self.to_model is None:
+            return self
+        scenes = self.batched()
+        assert scenes.to_model is not None
+        scenes = replace(scenes, cameras=self.rig.moved(scenes.cameras, scenes.to_model), to_model=None)
+        return scenes[0] if self.batch_size is None else scenes
+
     def to(self, device: torch.device | str) -> Self:
         """On another device, the scene gets a frozen copy of its decoder there."""
         moved = super().to(device)
@@ -85,6 +99,8 @@ class SlotScene(Scene):
         assert cameras.size is not None
         size = cameras.size
         self.rig.check_aspect(size)
+        if self.to_model is not None and cameras.pose is not None:
+            cameras = self.rig.moved(cameras, self.to_model)
         decode = self.decoder.for_views(self.rig.viewpoint(cameras), Pixels.grid(size, self.latent.device))
         layers = decode(torch.cat([self.background_latent[:, None], self.latent], 1))
         is_absent = ~self.present[:, None, :, None]  # (B, 1, K, 1)

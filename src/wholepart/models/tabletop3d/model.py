@@ -34,6 +34,7 @@ class Tabletop3D(Model):
     gives_3d = True
     generative = False
     learns_from_geometry = True
+    reads_ignore = True
     config: Tabletop3DConfig
 
     def __init__(self, config: Tabletop3DConfig, rig: Rig) -> None:

@@ -1,6 +1,5 @@
 """welis3d: its components, and the scenes that it makes with them."""
 
-import warnings
 from dataclasses import replace
 from typing import ClassVar
 
@@ -9,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.errors import InputError, SlotsFullWarning
+from wholepart.errors import InputError
 from wholepart.geometry.frame import Frame
 from wholepart.models.base import Model, Stage
 from wholepart.models.rig import Rig
@@ -30,6 +29,7 @@ from wholepart.models.welis3d.refiner import Refiner
 from wholepart.models.welis3d.renderer import Renderer
 from wholepart.models.welis3d.training import Training
 from wholepart.parts.anchors import heatmap_of
+from wholepart.rendering.low_rank import cauchy_loss
 from wholepart.rendering.part_splatting import PartGaussians
 from wholepart.scene3d.blobs import Blobs
 from wholepart.scene3d.gaussians import Background
@@ -76,6 +76,10 @@ class WeLIS3D(Model):
         self.prior = StructuredPrior(config, self.background.code_size + SLANT_SIZE)
 
     @property
+    def has_training_world(self) -> bool:
+        return True
+
+    @property
     def pipeline(self) -> Pipeline:
         """The steps of inference, for those who want what lies between the views and the scene."""
         return Pipeline(
@@ -111,7 +115,8 @@ class WeLIS3D(Model):
     def _infer(self, views: Views, *, draw: bool) -> Scene3D:
         pipeline = self.pipeline
         observation, fit = pipeline.observe(views)
-        self.frame.check_in_view(observation.camera, observation.valid)
+        if self.calibration is None:  # Otherwise the scene's fit tells of such cameras.
+            self.frame.check_in_view(observation.camera, observation.valid)
         posterior = pipeline.posterior(observation, sample=draw, is_single_view=observation.valid.sum(1) == 1)
         refined = posterior.refined
         latent = posterior.of_parts.sample() if draw else refined.latent
@@ -121,10 +126,12 @@ class WeLIS3D(Model):
         fit = pipeline.background_behind(parts, refined.slant, observation, fit)
         lighting = self.renderer.lighting
         background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.basis)
-        if not draw and (presence > 0.5).all(1).any():
-            problem = f"all {self.config.slots} slots are in use in a scene, so objects may be missing"
-            warnings.warn(f"{problem}; infer with more slots", SlotsFullWarning, stacklevel=3)
         return self._scene(latent, presence, parts, slot, background, posterior.of_global.latent, views.cameras)
+
+    def _quick_error(self, views: Views) -> Float[Tensor, " B"]:
+        """How far the pictures are from their background."""
+        observation, _ = self.pipeline.observe(views)
+        return cauchy_loss((observation.image - observation.background).flatten(-2)).mean(1)
 
     def _sample(self, count: int) -> Scene3D:
         return self._generate(torch.randn(count, self.proposer.latent_size, device=self.device))
