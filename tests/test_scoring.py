@@ -165,7 +165,7 @@ def test_memory_of_scoring_does_not_grow_with_the_views():
 
 
 def test_of_very_many_views_a_model_looks_at_evenly_spaced_ones(solid, clevr, monkeypatch):
-    monkeypatch.setattr("wholepart.models.base.MAX_OBSERVED_PIXELS", 0)
+    monkeypatch.setattr("wholepart.Model.max_observed_pixels", 0)
     many = clevr[0].map(lambda tensor: tensor.repeat_interleave(4, 0))
     assert isinstance(many, Views)
     with pytest.warns(DataWarning, match="looks at 16"):

@@ -26,9 +26,7 @@ from wholepart.sheets import evenly_spaced
 from wholepart.tensors import Array
 from wholepart.views import Views
 
-# A model holds its activations for all observed views at once. This is 128 views at a resolution of 64, and 0.4 GB.
-MAX_OBSERVED_PIXELS = 1 << 19
-LEAST_VIEW_LIMIT = 16
+LEAST_VIEW_LIMIT = 16  # A model takes this many views at any resolution.
 
 Recipe = Literal["fast", "muon", "paper", "plain"]
 DOUBTFUL = 0.75  # of its limit. A scene with a greater error is also tried in other placements.
@@ -97,6 +95,8 @@ class Model(nn.Module, ABC):
     """Whether it takes one image apart, and knows nothing of cameras."""
     sequential: ClassVar[bool] = False
     """Whether the order of the observed views matters."""
+    max_observed_pixels: ClassVar[int] = 128 * 64**2
+    """Of one scene, at its `resolution`. Inference holds the activations of all observed views at once."""
     gives_3d: ClassVar[bool] = False
     """Whether its scenes are `Scene3D`, which can be edited, exported and rendered from any pose."""
     generative: ClassVar[bool] = True
@@ -140,7 +140,7 @@ class Model(nn.Module, ABC):
 
     def views_to_read(self, cameras: Cameras) -> list[int]:
         """Those of one scene's views that it would look at, so that the others need not be decoded."""
-        most = max(LEAST_VIEW_LIMIT, MAX_OBSERVED_PIXELS // self.config.resolution**2)
+        most = max(LEAST_VIEW_LIMIT, self.max_observed_pixels // self.config.resolution**2)
         if cameras.num_views <= most:
             return list(range(cameras.num_views))
         valid = cameras.valid.nonzero()[:, 0].tolist()

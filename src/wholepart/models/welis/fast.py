@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.errors import InputError
-from wholepart.models.base import Constraint, Recipe, Stage, Terms
+from wholepart.models.base import Constraint, Model, Recipe, Stage, Terms
 from wholepart.models.slots.fast.background import CODE_SIZE
 from wholepart.models.slots.fast.decoder import PatchDecoder
 from wholepart.models.slots.fast.training import expected_objects, foreground_pixels, object_area, preparatory_stages
@@ -42,6 +42,7 @@ class FastWeLIS(WeLIS):
     """The ``fast`` preset of ``welis``. It keeps equations 1 to 12, and replaces every network."""
 
     recipe: ClassVar[Recipe] = "fast"
+    max_observed_pixels = Model.max_observed_pixels
     decoder: PatchDecoder
     prior: ResidualStructuredPrior | None
 

@@ -188,6 +188,7 @@ class WeLIS(SlotModel):
     name = "welis"
     config: WeLISConfig
     recipe: ClassVar[Recipe] = "paper"
+    max_observed_pixels = 32 * 64**2  # Refinement keeps 21 MB of the broadcast decoder's activations for each view.
     global_encoder: nn.Module
     sequential_encoder: nn.Module
     refinement_network: nn.Module
