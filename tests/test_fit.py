@@ -205,7 +205,7 @@ def test_training_never_sees_what_ignored_pixels_show(form, arrays, tmp_path):
 def test_resuming_is_refused_if_a_scene_outside_the_sample_has_changed(form, monkeypatch, tmp_path):
     from PIL import Image
 
-    monkeypatch.setattr("wholepart.training.feed.HASHED_SCENES", 2)
+    monkeypatch.setattr("wholepart.data.sample_hash.HASHED_SCENES", 2)
     image = np.random.default_rng(0).integers(0, 255, (5, 1, 8, 8, 3), np.uint8)
 
     def data():

@@ -1,11 +1,13 @@
 """What is scored, from whatever it is given as, and at any size."""
 
+import json
+import shutil
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
-from conftest import DEVICE, read_h5, write_h5
+from conftest import DEVICE, TINY, read_h5, write_h5
 from PIL import Image
 from test_metrics import random_scenes
 
@@ -115,6 +117,24 @@ def test_a_model_of_single_images_scores_the_same_in_eval_and_from_its_file(tmp_
     assert scored.counts == evaluated.counts
     assert str(scored).splitlines()[0] == str(evaluated).splitlines()[0]
     assert "all of which the model observed" in str(scored)
+
+
+def test_eval_says_when_the_scenes_are_the_training_data(command, data, arrays, tmp_path, monkeypatch):
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    model = wholepart.train("nem", data, tmp_path / "run", steps=1, **TINY | {"resolution": 8})
+    copy = shutil.copy(data, tmp_path / "copy.h5")
+    other = write_h5(tmp_path / "other.h5", arrays | {"image": 255 - arrays["image"]})
+    _, text, errors = command("eval", tmp_path / "run", copy, "--observe", 0)
+    assert "training data; views 0 scored" in text
+    assert "was trained on" in errors
+    assert not json.loads(command("eval", tmp_path / "run", other, "--observe", 0, "--json")[1])["on_training_data"]
+    with pytest.warns(DataWarning, match="was trained on"):
+        assert wholepart.evaluate(model, wholepart.read(data).subset([2]), observe=[0]).on_training_data
+
+
+def test_a_bundled_model_knows_its_training_set(solid, clevr):
+    for scenes, expected in ((wholepart.read("clevr-mv:train"), True), (clevr, False)):
+        assert wholepart.evaluate(solid, scenes.subset([0]), observe=[0], elbo=False).on_training_data == expected
 
 
 def test_scores_do_not_depend_on_how_a_scene_is_cut(pair, monkeypatch):

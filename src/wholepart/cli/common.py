@@ -93,7 +93,7 @@ def print_report(report: "Report", *, as_json: bool, per_scene: bool) -> None:
     if as_json:
         errors = {f"{name}_se": error for name, error in report.standard_errors.items()}
         table = {"count_table": report.count_table} if report.counts else {}
-        scored = {"views": report.views, "observed": report.observed}
+        scored = {"views": report.views, "observed": report.observed, "on_training_data": report.on_training_data}
         scored |= {"misfits": report.misfits, "slots_full": report.slots_full}
         print(
             json.dumps(report.means | errors | table | scored | ({"per_scene": report.per_scene} if per_scene else {}))

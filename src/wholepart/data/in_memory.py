@@ -28,16 +28,12 @@ def read_dataset(dataset: Any) -> SceneSet:
     scenes = dataset.batched() if isinstance(dataset, Views) else dataset
     if not len(scenes):
         raise InputError("the data has no scenes")
-    layout = scene_of(scenes, 0).layout
+    first = scene_of(scenes, 0)
     view_shapes: dict[str, tuple[int, ...]] = {}
     views = 0
     for row in range(len(scenes)):
         scene = scene_of(scenes, row)
-        if scene.layout != layout:
-            raise InputError(
-                f"scenes must share an image size and fields, but a view of scene 0 has {layout} "
-                f"and one of scene {row} has {scene.layout}"
-            )
+        check_same_layout(first, scene, row)
         view_shapes |= {name: tuple(tensor.shape[1:]) for name, tensor in scene.fields().items()}
         views = max(views, scene.num_views)
     shapes = {name: (len(scenes), views, *shape) for name, shape in view_shapes.items()}
@@ -49,6 +45,14 @@ def scene_of(scenes: Any, row: int) -> Views:
     if not isinstance(scene, Views) or scene.batch_size is not None:
         raise InputError(f"item {row} of the data is {scene!r:.80}; expected the Views of one scene")
     return scene
+
+
+def check_same_layout(first: Views, scene: Views, row: int) -> None:
+    if scene.layout != first.layout:
+        raise InputError(
+            f"scenes must share an image size and fields, but a view of scene 0 has {first.layout} "
+            f"and one of scene {row} has {scene.layout}"
+        )
 
 
 def _dataset_fields(scenes: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Field]:

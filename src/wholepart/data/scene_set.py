@@ -22,6 +22,7 @@ from wholepart.images import fit_inside
 from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
+NAMED_SET = "a named set"
 BATCH_PIXELS = 1 << 19
 LEAST_VIEW_PIXELS = 48 * 48  # A model enlarges a smaller view, so a batch counts it as this large.
 WHOLE_VALUES = 1 << 20  # A smaller field of a scene is read whole, even for one of its views.
@@ -34,7 +35,7 @@ class SceneSet(Dataset[Views]):
         self,
         name: str,
         open_fields: Callable[[], Mapping[str, Field]],
-        kind: str = "a named set",
+        kind: str = NAMED_SET,
         provenance: Provenance | None = None,
     ) -> None:
         """`kind` says what the source was taken for. `open_fields` must survive pickling; its result need not."""
@@ -117,6 +118,12 @@ class SceneSet(Dataset[Views]):
         part.fields = self.fields
         part._rows = [self._rows[i] for i in scenes]
         return part
+
+    def whole(self) -> "SceneSet":
+        """All the scenes of the source, those that `subset` left out included."""
+        other = self.subset([])
+        other._rows = range(self.fields["image"].shape[0])
+        return other
 
     def resized(self, height: int, width: int) -> "SceneSet":
         """The same scenes, cropped about their middle to this aspect ratio and scaled. The intrinsics follow."""

@@ -3,15 +3,18 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
 
 import numpy as np
 import torch
 
 from wholepart.cameras import Cameras, view_indices
 from wholepart.data.layout import has_views
-from wholepart.data.scene_set import SceneSet
+from wholepart.data.sample_hash import sample_hash
+from wholepart.data.scene_set import NAMED_SET, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.data.window import Size
 from wholepart.errors import DataWarning, InputError
@@ -40,6 +43,8 @@ class Report:
     """Each scene's true and predicted number of objects, if both are known."""
     observed: list[int] | None = None
     """The views that the model was given, if that is known."""
+    on_training_data: bool = False
+    """Whether the scenes are known to be from the data that the model was trained on."""
     misfits: list[int] = field(default_factory=list)
     """The scenes of the data that do not explain their observed views. They are scored like the others."""
     slots_full: list[int] = field(default_factory=list)
@@ -88,6 +93,7 @@ class Report:
     def _heading(self) -> str:
         scenes = sum(map(bool, self.per_scene))
         heading = f"{scenes}{f' of {len(self.per_scene)}' * (scenes < len(self.per_scene))} scenes"
+        heading += " of the run's own training data" * self.on_training_data
         heading += f"; views {_listed(self.views)} scored"
         if self.observed is None:
             return heading
@@ -176,7 +182,30 @@ def evaluate(
                     row["elbo"] = bound
     report = scoring.report(scored, scored if model.single_view else observed)
     findings.warn()
+    if _is_training_data(model, data, scenes):
+        report.on_training_data = True
+        message = f"the model was trained on {scenes.name}, so these scores do not show how it does on new scenes"
+        warnings.warn(message, DataWarning, stacklevel=2)
     return replace(report, misfits=sorted(findings.misfits), slots_full=sorted(findings.full))
+
+
+def _is_training_data(model: Model, data: Source, scenes: SceneSet) -> bool:
+    """By a named set's name, or by their content, so that a copy under another name is known too, and so is a subset."""
+    if (trained := model.training_data) is None:
+        return False
+    whole = scenes.whole()
+    if scenes.kind == NAMED_SET and (scenes.name, len(whole)) == (trained["name"], trained["scenes"]):
+        return True
+    # A run without a `sample_hash` stored that as its `hash`.
+    recorded = trained.get("sample_hash", trained["hash"])
+    # Training hashes a Dataset of the user's as it is.
+    given: Any = scenes if isinstance(data, str | PathLike | Mapping) else data
+    candidates = [given.batched() if isinstance(given, Views) else given]
+    if len(whole) != len(scenes):
+        candidates.append(whole)
+    return any(
+        len(some) == trained["scenes"] and sample_hash(some, model.config.resolution) == recorded for some in candidates
+    )
 
 
 def _new_views(model: Model, scenes: SceneSet, rows: range, observed: list[int], scored: list[int]) -> Iterator[Task]:

@@ -109,6 +109,8 @@ class Model(nn.Module, ABC):
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()
         self.config, self.rig = config, rig
+        self.training_data: dict[str, Any] | None = None
+        """What its run recorded of the data: the number of `scenes`, and hashes."""
         self.calibration: Calibration | None = None
         """What its run reached. Without it, no scene is taken for a misfit."""
 

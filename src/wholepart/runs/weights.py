@@ -27,6 +27,7 @@ def load(run: str | PathLike[str], device: torch.device | str = "cpu") -> Model:
     record = Record.read(folder)
     try:
         model = build(record)
+        model.training_data = record.data
         model.calibration = Calibration.of(record.calibration) if record.calibration else None
     except (TypeError, LookupError, ValueError) as error:
         raise InputError(f"{folder / RECORD} is damaged ({error}); restore it from a copy") from error

@@ -8,6 +8,7 @@ import numpy as np
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.evaluation.calibrating import MOST_VIEWS, OBSERVED, measure_calibration
+from wholepart.folders import locked
 from wholepart.models.base import Model
 from wholepart.models.calibration import Calibration
 from wholepart.runs.record import Record, add_calibration, find_run
@@ -70,7 +71,10 @@ def calibrate(run: str | PathLike[str], data: Source, *, force: bool = False) ->
     rows = evenly_spaced(range(len(feed)), 2 * _most_scenes(model.single_view))
     views = feed.stack(rows, 1 if model.single_view else MOST_VIEWS, np.random.default_rng(0))
     calibration = measure_calibration(model, views, held_out=len(rows), sampled=_most_scenes(model.single_view))
-    add_calibration(folder, asdict(calibration))
+    with locked(folder):
+        if Record.read(folder) != record:
+            raise InputError(f"another job has changed {folder} meanwhile, so it stays as it is; try again")
+        add_calibration(folder, asdict(calibration))
     return calibration
 
 

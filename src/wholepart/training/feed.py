@@ -1,13 +1,13 @@
 """Training batches from any Dataset of `Views`. A batch follows from the seed and the step alone."""
 
-import hashlib
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from wholepart.data.in_memory import scene_of
+from wholepart.data.sample_hash import sample_hash
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.models.base import Stage
@@ -15,7 +15,6 @@ from wholepart.procedural import ProceduralScene, ProceduralSet
 from wholepart.sheets import evenly_spaced
 from wholepart.views import Views
 
-HASHED_VALUES, HASHED_SCENES = 1 << 26, 1024  # larger data is hashed on evenly spaced scenes
 PREVIEW_SCENES = 2  # of a procedural set, whose scenes take a while to render
 SURVEY_PIXELS = 1 << 23
 SURVEY_SCENES = 320
@@ -39,6 +38,8 @@ class Feed:
         self.scenes = scenes.shrunk(resolution) if isinstance(scenes, SceneSet) else scenes
         self.size = scenes.size if isinstance(scenes, SceneSet) else self._scene(0).size
         """Of the images before that."""
+        self._hashed = scenes
+        self._resolution = resolution
         self.source: Any = scenes
         """The data as it was given."""
         self.held_out: list[int] = []
@@ -79,25 +80,7 @@ class Feed:
         return Views.stack([self._scene(row) for row in range(min(count, len(self)))])
 
     def digest(self) -> str:
-        """SHA-256 of the images and cameras of evenly spaced scenes, which is quick for data of any size.
-
-        Reading them also shows up scenes that cannot be batched together.
-        """
-        first = self._scene(0)
-        digest = hashlib.sha256(str(len(self)).encode())
-        count = min(len(self), HASHED_SCENES, max(2, HASHED_VALUES // (3 * first.num_views * math.prod(self.size))))
-        for row in np.linspace(0, len(self) - 1, count).round().astype(int).tolist():
-            scene = self._scene(row)
-            if scene.layout != first.layout:
-                raise InputError(
-                    f"scenes must share an image size and fields, but a view of scene 0 has {first.layout} "
-                    f"and one of scene {row} has {scene.layout}"
-                )
-            for name, tensor in ({"image": scene.image} | scene.cameras.tensors()).items():
-                digest.update(
-                    (tensor.mul(255).add_(0.5).byte() if name == "image" else tensor).contiguous().cpu().numpy().data
-                )
-        return digest.hexdigest()
+        return sample_hash(self._hashed, self._resolution)
 
     def stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
         """These scenes, each with up to `views` of its valid views in random order, and without what they `ignore`."""
@@ -120,9 +103,7 @@ class Feed:
         ).filled()
 
     def _scene(self, row: int) -> Views:
-        scene = self.scenes[row]
-        if not isinstance(scene, Views) or scene.batch_size is not None:
-            raise InputError(f"item {row} of the training data is {scene!r:.80}; expected the Views of one scene")
+        scene = scene_of(self.scenes, row)
         if not scene.valid.any():
             raise InputError(f"scene {row} of the training data has no valid view; remove it")
         return scene.map(torch.Tensor.detach)

@@ -19,7 +19,7 @@ from rich.progress import track
 
 from wholepart.data.generators.recipe import SPLITS, Recipe
 from wholepart.data.scene_file import read_scene_file, write_scene_file
-from wholepart.data.scene_set import SceneSet
+from wholepart.data.scene_set import NAMED_SET, SceneSet
 from wholepart.errors import InputError
 from wholepart.files import Target
 
@@ -36,7 +36,7 @@ def read_simulated(name: str, split: str) -> SceneSet:
                 print(f"generating {name}:{split}, once, into {path}", file=sys.stderr)
                 simulate(Recipe(name, split, SPLITS[split]), path)
     scenes = read_scene_file(path)
-    scenes.name, scenes.kind = f"{name}:{split}", "a named set"
+    scenes.name, scenes.kind = f"{name}:{split}", NAMED_SET
     return scenes
 
 
