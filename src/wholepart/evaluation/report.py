@@ -190,7 +190,7 @@ def evaluate(
 
 
 def _is_training_data(model: Model, data: Source, scenes: SceneSet) -> bool:
-    """By a named set's name, or by their content, so that a copy under another name is known too, and so is a subset."""
+    """By a named set's name, or else by content, so that a copy under another name is known too."""
     if (trained := model.training_data) is None:
         return False
     whole = scenes.whole()
