@@ -44,7 +44,11 @@ class Agreement:
             sampled = projection.sample(brightness)
             seen = (projection.in_view & (sampled[:, 1:] > 0.99).all(1)).view(shape).float()
             rectified = sampled[:, 0].view(shape)
-            detail = rectified - blurred(rectified, DETAIL_WIDTH)
+            if self.usable is None:
+                detail = rectified - blurred(rectified, DETAIL_WIDTH)
+            else:  # What is masked out must not leak into the detail round it.
+                total, area = blurred(torch.stack([rectified * seen, seen]), DETAIL_WIDTH)
+                detail = (rectified - total / (area + 1e-6)) * seen
             detail = detail * (blurred(detail.square(), DETAIL_WIDTH) + FAINTEST_DETAIL).rsqrt() * seen
             # A sum over pairs of views is the square of the sum, less the sum of the squares.
             products = detail.sum(0).square() - detail.square().sum(0)

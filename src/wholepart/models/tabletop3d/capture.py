@@ -11,12 +11,15 @@ from torch.nn.functional import interpolate, normalize
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
+from wholepart.geometry import look_at
 from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.similarity import scale_of
 from wholepart.models.tabletop3d.config import Tabletop3DConfig
 from wholepart.views import Views
 
 LEAST_PHOTOS = 3
+STEEP = 0.5  # the sine of the elevation from which a view shows the table well
+LEAST_FIRMNESS = 0.006  # with which the cameras' axes must fix the point where they meet
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,23 @@ def without_blends(interpolated: Tensor, nearest: Tensor) -> Tensor:
     return torch.where((interpolated - nearest).abs() < 0.004 * nearest, interpolated, nearest)
 
 
+def likely_up(cameras: Pinholes) -> Float[Tensor, " 3"]:
+    """Cameras are mostly held level, so up is across their right axes. Where that leaves a choice, they look down."""
+    right, up, back = cameras.pose[:, :3, :3].unbind(2)
+    ridge = 0.01 * torch.eye(3).to(right)
+    return normalize(torch.linalg.solve(right.T @ right / len(right) + ridge, (0.7 * up + back).mean(0)), dim=0)
+
+
 def spread_views(cameras: Pinholes, centre: Float[Tensor, " 3"], count: int) -> list[int]:
     """Up to `count` views, each from the direction that is farthest from those of the earlier ones.
 
-    A view counts for less the farther `centre` is from its middle. The choice does not depend on the views' order.
+    A view counts for less the farther `centre` is from its middle, and the more it seems to graze the table. The
+    choice does not depend on the views' order.
     """
     direction = normalize(cameras.eyes - centre, dim=1)
     projection = cameras.project(centre[None])
     off_centre = torch.where(projection.in_view, projection.uv.abs().amax(-1), 2)[:, 0]
-    quality = 1 / (1 + off_centre**4)
+    quality = (direction @ likely_up(cameras) / STEEP).clamp(0.1, 1) ** 3 / (1 + off_centre**4)
     chosen = [int((quality * (3 - direction @ direction.mean(0))).argmax())]
     separation = torch.full_like(quality, math.inf)
     while len(chosen) < min(count, len(cameras)):
@@ -105,10 +116,8 @@ def spread_views(cameras: Pinholes, centre: Float[Tensor, " 3"], count: int) -> 
 
 def meeting_point(cameras: Pinholes) -> Float[Tensor, " 3"] | None:
     """The point nearest to all the cameras' axes; None if they are too nearly parallel to place it."""
-    across = torch.eye(3).to(cameras.pose) - cameras.forward[:, :, None] * cameras.forward[:, None]
-    if torch.linalg.eigvalsh(across.mean(0))[0] < 0.006:
-        return None
-    return torch.linalg.solve(across.mean(0), (across @ cameras.eyes[..., None]).mean(0))[:, 0]
+    point, firmness = look_at.meeting_point(cameras.eyes, cameras.forward, cameras.eyes.mean(0), 1e-6)
+    return point if firmness >= LEAST_FIRMNESS else None
 
 
 def preselected(cameras: Cameras, count: int) -> list[int]:

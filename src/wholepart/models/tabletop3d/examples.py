@@ -38,6 +38,7 @@ VOXEL_SPREAD = 0.22  # the deviation of the log of a voxel's width
 SURVEY_PLANE_ERRORS = {0.2: 0.25, 0.8: 0.35, 2.0: 0.4}
 CLOSE_PLANE_ERRORS = {0.05: 0.55, 0.2: 0.3, 0.7: 0.15}
 TILT_RADIUS = 28
+SHARP_SHARE, LEAST_SHARPNESS = 0.55, 0.3  # Other captures have down to this share of a canonical view's resolution.
 REACH = 2.0  # voxels, within which a point is given the label of its nearest object
 
 
@@ -106,7 +107,7 @@ def draw_example(
     photographed = same_rays(real, cameras).in_view.view(-1, *cameras.size)
 
     # The canonical views are rendered directly. A capture may have fewer pixels than they do, and is then enlarged.
-    sharpness = 1.0 if is_survey or rng.random() < 0.6 else rng.uniform(0.55, 1)
+    sharpness = 1.0 if rng.random() < SHARP_SHARE else LEAST_SHARPNESS ** (rng.random() / (1 + is_survey))
     shooting = cameras.resized(*(round(side * sharpness) for side in cameras.size)).transformed(to_grid.inverse())
     photographs = scene.photograph(shooting, rng, with_depth=with_depth)
     smooth = torch.cat([photographs.image.movedim(-1, 1), photographs.cover[:, None]], 1)

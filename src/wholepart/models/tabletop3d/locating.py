@@ -1,50 +1,106 @@
-"""Locates the support plane and the objects on it, by geometry and by the networks' coarse survey."""
+"""Locates the support plane and the objects on it, by geometry and by ever closer looks of the networks."""
 
 from dataclasses import dataclass, replace
 
+from jaxtyping import Float
+from torch import Tensor
+
+from wholepart.errors import InputError
 from wholepart.geometry.planes import Plane
+from wholepart.geometry.similarity import scale_of
 from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.exposure import equalised
+from wholepart.models.tabletop3d.grounding import grounded
 from wholepart.models.tabletop3d.hints import Known
 from wholepart.models.tabletop3d.image_network import ViewFeatures
 from wholepart.models.tabletop3d.networks import Networks
-from wholepart.models.tabletop3d.region import Placement, close_placement, survey_placement
-from wholepart.models.tabletop3d.support import CONVINCING, PlaneSearch, plane_in_depth
+from wholepart.models.tabletop3d.region import SURVEY_VOXEL, Placement, close_placement, survey_placement
+from wholepart.models.tabletop3d.resampling import at_own_pixels
+from wholepart.models.tabletop3d.support import NO_SUPPORT, plane_in_depth
+from wholepart.models.tabletop3d.support_search import SEARCH_VIEWS, PlaneSearch
 from wholepart.models.tabletop3d.volume_network import Volume
 
-SURVEY_VIEWS = 6
+SURVEY_VIEWS, CLOSE_VIEWS = SEARCH_VIEWS, 10
+CLOSER = 0.75  # A close look is repeated if it shows that voxels could be this much smaller.
+
+# Agreements of the photos on a plane.
+CONVINCING = 0.2  # No other plane than the support reaches this, even where the objects are not masked out.
+LIKELY = 0.05  # The same, once they are.
+FAINTEST = 0.004  # The shadows on a plain table give more.
+LEAST_FOREGROUND = 0.002  # of the pixels. With fewer the table is empty, and where it lies does not matter.
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What the networks see with large voxels on one plane."""
+class Look:
+    """What the networks see in one grid."""
 
-    plane: Plane
     placement: Placement
     features: ViewFeatures
     volume: Volume
 
     @staticmethod
-    def of(networks: Networks, capture: Capture, plane: Plane, known: Known) -> "Survey":
-        placement = survey_placement(capture, plane, known.corners)
-        return Survey(plane, placement, *networks.look(capture[:SURVEY_VIEWS], placement))
+    def at(networks: Networks, capture: Capture, placement: Placement) -> "Look":
+        features, volume = networks.look(capture, placement)
+        return Look(placement, features, grounded(volume))
+
+    @property
+    def voxel(self) -> float:
+        """Its width in the normalised frame."""
+        return float(scale_of(self.placement.from_grid))
+
+    def foreground(self, capture: Capture) -> tuple[Float[Tensor, "V 1 H W"], Float[Tensor, "V 1 H W"]]:
+        """The probability of an object at each pixel of a capture in the grid's frame, and 1 where that is known."""
+        return at_own_pixels(self.features.foreground_logit.sigmoid(), self.features.views.cameras, capture.cameras)
 
 
-def locate(networks: Networks, capture: Capture, known: Known) -> Placement:
-    """The fine grid of a normalised capture."""
+def locate(networks: Networks, capture: Capture, known: Known) -> tuple[Capture, Look]:
+    """The last and closest look at a normalised capture, and the capture with its exposures evened out."""
+    survey = None
     if known.plane is not None:
-        survey = Survey.of(networks, capture, known.plane.facing(capture.cameras.eyes.mean(0)), known)
+        plane = known.plane.facing(capture.cameras.eyes.mean(0))
     elif capture.depth is not None:
-        survey = Survey.of(networks, capture, plane_in_depth(capture), known)
+        plane = plane_in_depth(capture)
     else:
-        survey = _survey_of_photos(networks, capture, known)
-    return replace(
-        close_placement(survey.volume, survey.placement, survey.plane, capture.pixel_size), region=known.corners
-    )
+        plane, survey = _plane_in_photos(networks, capture, known)
+    capture = equalised(capture, plane)
+    survey = survey or _survey(networks, capture, plane, known)
+
+    def closer_than(look: Look) -> Placement:
+        return replace(close_placement(look.volume, look.placement, plane, capture.pixel_size), region=known.corners)
+
+    look = Look.at(networks, capture[:CLOSE_VIEWS], closer_than(survey))
+    # Small objects that the survey missed may call for smaller voxels, and what it only suspected may have gone.
+    placement = closer_than(look)
+    if scale_of(placement.from_grid) < CLOSER * look.voxel:
+        look = Look.at(networks, capture[:CLOSE_VIEWS], placement)
+    return capture, look
 
 
-def _survey_of_photos(networks: Networks, capture: Capture, known: Known) -> Survey:
+def _survey(networks: Networks, capture: Capture, plane: Plane, known: Known) -> Look:
+    return Look.at(networks, capture[:SURVEY_VIEWS], survey_placement(capture, plane, known.corners))
+
+
+def _plane_in_photos(networks: Networks, capture: Capture, known: Known) -> tuple[Plane, Look | None]:
+    """The support, and a survey of it if one was made on the way.
+
+    On a plain table the objects' own detail outvotes the table's. A survey on a rough plane is enough to mask them out,
+    and then the shadows and the table's edge place it.
+    """
     search = PlaneSearch(capture)
-    plane, agreement = search.near_level()
-    if agreement < CONVINCING:
-        plane, agreement = max((plane, agreement), search.anywhere(), key=lambda found: found[1])
-    return Survey.of(networks, capture, plane, known)
+    first, first_agreement = search.near_level()
+    if first_agreement >= CONVINCING:
+        return first, None
+    rough = first if first_agreement >= 2 * LIKELY else search.guess(first)
+    survey = _survey(networks, capture, rough, known)
+    foreground = survey.foreground(search.views.transformed(survey.placement.to_grid))[0][:, 0] > 0.5
+    plane, agreement = search.without(foreground).near_level()
+    if agreement < LIKELY and search.rig_up is None:
+        tilted, tilted_agreement = search.anywhere()
+        if tilted_agreement > max(2 * LIKELY, 1.5 * first_agreement):
+            return tilted, None
+    if agreement < FAINTEST:
+        if foreground.float().mean() > LEAST_FOREGROUND:
+            raise InputError(NO_SUPPORT.format("the photos agree on no flat surface, by its pattern or its shadows"))
+        return rough, survey
+    shift = float((plane.normal - rough.normal).norm() + (plane.offset - rough.offset).abs())
+    return plane, survey if shift < 2 * SURVEY_VOXEL else None

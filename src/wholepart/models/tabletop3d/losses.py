@@ -15,18 +15,18 @@ from wholepart.models.tabletop3d.volume_network import Field, Volume
 
 WEIGHTS = {
     "foreground": 4.0,
-    "boundary": 6.0,
+    "boundary": 14.0,
     "height": 0.3,
     "occupancy": 6.0,
     "overlap": 1.0,
-    "contact": 1.5,
+    "contact": 2.5,
     "votes": 0.7,
     "plane": 0.12,
     "support": 0.3,
     "surface": 3.0,
     "surface_votes": 0.5,
-    "affinity": 2.5,
-    "joining": 1.5,
+    "affinity": 3.5,
+    "joining": 2.5,
     "realness": 0.5,
 }
 NEAR_SURFACE_POINTS, PREDICTED_POINTS, CONTACT_POINTS, PAIRED_POINTS = 2200, 600, 200, 500

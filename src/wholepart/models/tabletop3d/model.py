@@ -16,7 +16,7 @@ from wholepart.models.tabletop3d.locating import locate
 from wholepart.models.tabletop3d.losses import WEIGHTS
 from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.normalisation import normalised
-from wholepart.models.tabletop3d.reconstruction import Located, reconstruct
+from wholepart.models.tabletop3d.reconstruction import reconstruct
 from wholepart.procedural import ProceduralScene
 from wholepart.scene3d.scene import Scene3D
 from wholepart.views import Views
@@ -81,6 +81,6 @@ class Tabletop3D(Model):
         chosen = self.views_to_read(views.cameras)
         capture = Capture.of(views if len(chosen) == views.num_views else views.select(chosen), self.config)
         capture, to_world = normalised(capture)
-        placement = locate(self.networks, capture, self.hints.in_frame(to_world))
+        capture, look = locate(self.networks, capture, self.hints.in_frame(to_world))
         iterations = 0 if draw else self.config.iterations
-        return reconstruct(self.networks, Located(capture, placement, to_world), views.cameras, iterations, draw=draw)
+        return reconstruct(self.networks, capture, look, to_world, views.cameras, iterations, draw=draw)

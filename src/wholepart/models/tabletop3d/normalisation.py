@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from wholepart.errors import InputError
-from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.similarity import inverted, level_axes, similarity
 from wholepart.models.tabletop3d.agreement import Agreement
-from wholepart.models.tabletop3d.capture import Capture, meeting_point, spread_views
+from wholepart.models.tabletop3d.capture import Capture, likely_up, meeting_point, spread_views
 
 LEAST_PARALLAX = 12  # degrees between the two most different views
 WIDEST_TANGENT = 0.55  # Of a wider lens, only so much counts: users stand no nearer to the objects with it.
@@ -47,16 +46,9 @@ def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
         max=WIDEST_TANGENT
     )
     unit = float(((cameras.eyes - centre).norm(dim=1) * tangent).median())
-    axes = level_axes(_likely_up(cameras).double(), cameras.pose[0, :3, 0].double())
+    axes = level_axes(likely_up(cameras).double(), cameras.pose[0, :3, 0].double())
     to_rough = similarity(axes, unit, centre.double())
     return capture.transformed(inverted(to_rough)), rough @ to_rough
-
-
-def _likely_up(cameras: Pinholes) -> Float[Tensor, " 3"]:
-    """Cameras are mostly held level, so up is across their right axes. Where that leaves a choice, they look down."""
-    right, up, back = cameras.pose[:, :3, :3].unbind(2)
-    ridge = 0.01 * torch.eye(3, device=right.device)
-    return normalize(torch.linalg.solve(right.T @ right / len(right) + ridge, (0.7 * up + back).mean(0)), dim=0)
 
 
 def _centre_of_photos(capture: Capture, *, stands_still: bool) -> Float[Tensor, " 3"]:

@@ -1,6 +1,5 @@
 """From a located capture to its scene: objects, their surfaces, refinement, colours, and the table behind them."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -14,17 +13,14 @@ from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.colouring import Drawing, coloured
 from wholepart.models.tabletop3d.grid import Grid, widened
 from wholepart.models.tabletop3d.grouping import group
-from wholepart.models.tabletop3d.image_network import ViewFeatures
+from wholepart.models.tabletop3d.locating import Look
 from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.refinement import Evidence, refined
-from wholepart.models.tabletop3d.region import Placement
-from wholepart.models.tabletop3d.resampling import same_rays
 from wholepart.models.tabletop3d.surfaces import extract
 from wholepart.models.tabletop3d.table_fitting import backdrops, fitted_table, table_texture
 from wholepart.scene import Fit
 from wholepart.scene3d.scene import Scene3D
 
-NETWORK_VIEWS = 10
 SHARP_PHOTOS = 5  # pixels across a voxel, from which surfaces get three vertices along a voxel and not two
 PIXELS_PER_SURFEL = 1.4  # Photos that have more are shrunk for refinement.
 COLOUR_ROUNDS = 3
@@ -33,24 +29,25 @@ NOISE_SPACING, NOISE_SCALE = 4, 2.0  # voxels and logits, of the noise that make
 MISFIT_LIMIT = 0.5
 
 
-@dataclass(frozen=True)
-class Located:
-    """A normalised capture with its fine grid."""
+def reconstruct(
+    networks: Networks,
+    capture: Capture,
+    look: Look,
+    to_world: Float[Tensor, "4 4"],
+    cameras: Cameras,
+    iterations: int,
+    *,
+    draw: bool,
+) -> Scene3D:
+    """`to_world` leads from the frame of the normalised `capture` to that of the user's `cameras`, in float64.
 
-    capture: Capture
-    placement: Placement
-    to_world: Float[Tensor, "4 4"]
-    """From the normalised frame, in float64."""
-
-
-def reconstruct(networks: Networks, located: Located, cameras: Cameras, iterations: int, *, draw: bool) -> Scene3D:
-    """`cameras` are the user's. With `draw`, the surfaces are a sample from the occupancy and not its median."""
-    placement = located.placement
-    features, volume = networks.look(located.capture[:NETWORK_VIEWS], placement)
+    With `draw`, the surfaces are a sample from the occupancy and not its median.
+    """
+    placement, features, volume = look.placement, look.features, look.volume
     objects = group(networks.grouping, volume, placement.holds)
 
     # From here on, all is in the grid's frame.
-    capture = located.capture.transformed(placement.to_grid)
+    capture = capture.transformed(placement.to_grid)
     subdivisions = 3 if capture.pixel_size < 1 / SHARP_PHOTOS else 2
     noise = _smooth_noise(placement.grid, capture.image.device) if draw else None
     surfaces = extract(volume, objects, partial(networks.surface, features, volume), subdivisions, noise)
@@ -60,7 +57,7 @@ def reconstruct(networks: Networks, located: Located, cameras: Cameras, iteratio
 
     to_canonical = similarity(torch.eye(3).to(splats.mean), 2 / max(placement.grid.shape[:2]), splats.mean.new_zeros(3))
     canonical = capture.transformed(to_canonical)
-    foreground, is_judged = _foreground(features, capture)
+    foreground, is_judged = look.foreground(capture)
     usable = torch.ones_like(foreground) if capture.usable is None else capture.usable[:, None].float()
     clear = usable * (1 - widened(widened((drawing.cover() > 0.05).float(), 2), 2))
     side = TEXTURE_SIDES[max(cameras.size or capture.cameras.size) > SMALL_PHOTOS]
@@ -85,7 +82,7 @@ def reconstruct(networks: Networks, located: Located, cameras: Cameras, iteratio
         cameras=cameras,
         gaussians=splats,
         background=fitted_table(texture, is_flat, splats.mean),
-        to_world=located.to_world @ (placement.from_grid @ inverted(to_canonical)).double(),
+        to_world=to_world @ (placement.from_grid @ inverted(to_canonical)).double(),
         fit=Fit(misfit, torch.full_like(misfit, MISFIT_LIMIT)),
     )
 
@@ -93,17 +90,6 @@ def reconstruct(networks: Networks, located: Located, cameras: Cameras, iteratio
 def _smooth_noise(grid: Grid, device: torch.device) -> Float[Tensor, "X Y Z"]:
     coarse = torch.randn(1, 1, *(side // NOISE_SPACING for side in grid.shape), device=device)
     return NOISE_SCALE * interpolate(coarse, grid.shape, mode="trilinear")[0, 0]
-
-
-def _foreground(features: ViewFeatures, capture: Capture) -> tuple[Float[Tensor, "V 1 H W"], Float[Tensor, "V 1 H W"]]:
-    """The image network's probability of an object at the capture's own pixels, and 1 at those that it has judged."""
-    judged = len(features.views.cameras)
-    projection = same_rays(features.views.cameras, capture.cameras[:judged])
-    maps = torch.cat([projection.sample(features.foreground_logit).sigmoid(), projection.in_view[:, None]], 1)
-    foreground, is_judged = (
-        pad(maps, (0, 0, 0, 0, 0, len(capture) - judged)).unflatten(2, capture.cameras.size).chunk(2, 1)
-    )
-    return foreground, is_judged
 
 
 def _misfit(cover: Tensor, foreground: Tensor, is_judged: Tensor) -> Float[Tensor, ""]:

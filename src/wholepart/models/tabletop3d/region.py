@@ -13,6 +13,7 @@ from wholepart.geometry.planes import Plane
 from wholepart.geometry.similarity import inverted, level_axes, scale_of, similarity, transformed_points
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.grid import GRID_MULTIPLE, LAYERS_BELOW, Grid
+from wholepart.models.tabletop3d.grounding import SUSPECTED
 from wholepart.models.tabletop3d.support import NO_SUPPORT
 from wholepart.models.tabletop3d.volume_network import Volume
 
@@ -22,10 +23,10 @@ SURVEY_LAYERS = 24
 SURVEY_REACH = 2.0
 LARGEST_VOXEL = 1 / 44
 OBJECT_RADIUS = 4.8  # voxels, that the usual object is given
+SMALL_BIAS = 3
 LEAST_PIXELS = 2.2  # of the photos, across a voxel
 MOST_VOXELS = 500_000
 BORDER = 3.0  # voxels between the objects and the fine grid's sides
-SUSPECTED = 0.2  # an occupancy in the survey
 
 
 @dataclass(frozen=True)
@@ -87,17 +88,6 @@ def survey_placement(capture: Capture, plane: Plane, corners: Float[Tensor, "8 3
     return Placement(grid, from_grid, grid.outline(places.device))
 
 
-def corrected_plane(volume: Volume, placement: Placement) -> tuple[Plane, float]:
-    """The support plane as the volume network sees it, and its doubt: the scale of its error, in voxels."""
-    points = torch.cat([volume.columns, volume.plane_height[..., None]], -1).view(-1, 3)
-    scale = volume.plane_log_scale.exp().flatten()
-    weight = volume.support_logit.sigmoid().flatten() / scale.square()
-    plane = Plane.fitted(points, weight, points.new_tensor([0, 0, 1]))
-    plane = Plane.fitted(points, weight / (1 + (plane.height(points) / scale).square()), plane.normal)
-    point = transformed_points(placement.from_grid, (plane.offset * plane.normal)[None])[0]
-    return Plane.through(point, placement.from_grid[:3, :3] @ plane.normal), float(weight @ scale / weight.sum())
-
-
 def close_placement(volume: Volume, survey: Placement, plane: Plane, pixel_size: float) -> Placement:
     """Round whatever the survey suspects to be an object, with voxels that suit its size."""
     field = volume.field
@@ -112,7 +102,7 @@ def close_placement(volume: Volume, survey: Placement, plane: Plane, pixel_size:
         points = torch.cat([points, points[points[:, 2].argmax(), None] * points.new_tensor([1, 1, 1.4])])
 
     # Each object counts alike, however many voxels it has. The survey's margin makes its radius a little too large.
-    weight = suspected.occupancy_logit.sigmoid() / suspected.radius**3
+    weight = suspected.occupancy_logit.sigmoid() / suspected.radius**SMALL_BIAS
     radius = float((weight @ suspected.radius.log() / weight.sum()).exp() - 0.15) * float(scale_of(survey.from_grid))
     voxel = min(max(radius / OBJECT_RADIUS, LEAST_PIXELS * pixel_size), LARGEST_VOXEL)
     return _placement_round(points, plane, voxel, BORDER)

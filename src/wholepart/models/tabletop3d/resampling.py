@@ -1,7 +1,9 @@
-"""Resamples a capture's photos and depth into canonical views."""
+"""Resamples a capture's photos and depth into canonical views, and maps of those back."""
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wholepart.geometry.pinholes import Pinholes, Projection
 from wholepart.models.tabletop3d.capture import Capture, without_blends
@@ -32,3 +34,14 @@ def canonical_views(capture: Capture, outline: Float[Tensor, "P 3"]) -> Canonica
         sensed = without_blends(*(projection.sample(source.depth[:, None], mode) for mode in ("bilinear", "nearest")))
         depth = (sensed[:, 0] * photographed * 100 / projection.depth.clamp(min=1)).view(shape)
     return CanonicalViews(cameras, image, depth, photographed.view(shape))
+
+
+def at_own_pixels(
+    maps: Float[Tensor, "U 1 h w"], canonical: Pinholes, real: Pinholes
+) -> tuple[Float[Tensor, "V 1 H W"], Float[Tensor, "V 1 H W"]]:
+    """Maps of the first U views' canonical cameras as the real cameras have them, and 1 where they reach. Else 0."""
+    projection = same_rays(canonical, real[: len(maps)])
+    reached = projection.in_view[:, None]
+    both = pad(torch.cat([projection.sample(maps) * reached, reached], 1), (0, 0, 0, 0, 0, len(real) - len(maps)))
+    values, is_reached = both.unflatten(2, real.size).chunk(2, 1)
+    return values, is_reached

@@ -1,6 +1,6 @@
-"""Puts toys on the table: apart, touching, stacked, inside each other or heaped, but never intersecting."""
+"""Puts toys on the table: apart, touching, in rows, stacked, inside each other or heaped, but never intersecting."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from wholepart.data.generators.toys.materials import log_uniform
+from wholepart.data.generators.toys.materials import any_material, log_uniform
 from wholepart.data.generators.toys.solids import Solid, normalised, rotation_about
 from wholepart.data.generators.toys.things import KINDS
 
@@ -18,6 +18,7 @@ SPACING = 0.0028  # between the points that stand for a surface
 CELL, CELLS = 0.004, 768  # of the height map of all that has been placed; it is centred on the origin
 PROBES = 500  # points of a toy that are tested against the height map
 MAX_HEIGHT = 0.36
+ROW_SHARE = 0.14  # of toys, that stand flush beside another of their shape, as goods on a shelf do
 
 
 @dataclass(frozen=True)
@@ -115,16 +116,18 @@ def arrange(rng: Generator, count: int, reach: float) -> list[Toy]:
     # Large toys tend to come first, so that smaller ones end up on top of them.
     toys.sort(key=lambda toy: -len(toy.points) * log_uniform(rng, 1, 6))
 
-    stacking = rng.choice([0, 0.15, 0.3, 0.55], p=[0.2, 0.4, 0.3, 0.1])
-    touching = rng.uniform(0, 0.7)
+    stacking = rng.choice([0, 0.15, 0.3, 0.55], p=[0.08, 0.27, 0.35, 0.3])
+    touching = rng.uniform(0.1, 0.8)
     height_map = _HeightMap()
     placed: list[Toy] = []
     for toy in toys:
-        stacked = None
-        if placed and rng.random() < stacking:
-            stacked = _stacked(toy, placed, height_map, rng) or _stacked(toy, placed, height_map, rng)
+        special = None
+        if placed and rng.random() < ROW_SHARE:
+            special = _in_a_row(placed[rng.integers(len(placed))], height_map, rng)
+        elif placed and rng.random() < stacking:
+            special = _stacked(toy, placed, height_map, rng) or _stacked(toy, placed, height_map, rng)
         neighbour = placed[rng.integers(len(placed))] if placed and rng.random() < touching else None
-        placed.append(stacked or _on_table(toy, reach, neighbour, height_map, rng))
+        placed.append(special or _on_table(toy, reach, neighbour, height_map, rng))
         height_map.add(placed[-1])
     return placed
 
@@ -144,6 +147,23 @@ def _stacked(toy: Toy, placed: list[Toy], height_map: _HeightMap, rng: Generator
         place += heading[:2, 0] * 0.5 * base_size[:2]
     lift = height_map.lifts(toy, place[None], probes=None)[0]
     return toy.moved(np.append(place, lift)) if lift + size[2] < MAX_HEIGHT else None
+
+
+def _in_a_row(first: Toy, height_map: _HeightMap, rng: Generator) -> Toy | None:
+    """A copy in other materials against one of a toy's upright sides; None if it has none, or there is no room."""
+    sides = np.flatnonzero(np.abs(first.normals[:, 2]) < 0.05)
+    if len(sides) < 0.15 * len(first.points) or first.box[0, 2] > 1e-4:
+        return None
+    direction = normalised(first.normals[sides[0]] * (1, 1, 0))
+    along = first.points @ direction
+    shift = (np.ptp(along) + log_uniform(rng, 0.0005, 0.003)) * direction
+    # The height map is too coarse to tell the copy from the first toy where they touch.
+    outer = replace(first, points=first.points[along > along.min() + 1.5 * CELL])
+    if not len(outer.points) or height_map.lifts(outer, shift[None, :2], probes=None)[0] > 0:
+        return None
+    materials = {material: any_material(rng) for solid in first.solids for material in solid.materials}
+    solids = [replace(solid, materials=tuple(materials[old] for old in solid.materials)) for solid in first.solids]
+    return replace(first, solids=solids).moved(shift)
 
 
 def _on_table(toy: Toy, reach: float, neighbour: Toy | None, height_map: _HeightMap, rng: Generator) -> Toy:

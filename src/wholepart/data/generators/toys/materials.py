@@ -85,6 +85,8 @@ def furnishing(rng: Generator, texel_range: tuple[float, float]) -> Material:
     """The surface of a table, a floor or a wall."""
     hue = rng.uniform(0.03, 0.13) if rng.random() < 0.45 else rng.random()
     base = np.array(colorsys.hsv_to_rgb(hue, 0.8 * rng.beta(1, 2), 0.12 + 0.82 * rng.beta(2.4, 1.2)))
+    if rng.random() < 0.12:  # A laboratory's bench, on which white and metal things hardly show.
+        base = np.full(3, rng.uniform(0.7, 0.92))
     kind = str(rng.choice(["mottled", "wood", "tiles", "marked", "label"], p=[0.39, 0.2, 0.22, 0.16, 0.03]))
     inks = np.array([any_colour(rng) for _ in range(3)])
     if kind == "marked":

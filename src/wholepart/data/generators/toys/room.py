@@ -34,7 +34,7 @@ def draw_viewpoints(rng: Generator, count: int, radius: float) -> Viewpoints:
     heading = rng.uniform(0, 2 * np.pi)
     arc = 2 * np.pi if rng.random() < 0.75 else rng.uniform(1.2, 4.5)
     azimuth = heading + arc * ((np.arange(count) + 0.5 + rng.uniform(-0.4, 0.4, count)) / count - 0.5)
-    lowest = rng.uniform(17, 40) if rng.random() < 0.85 else rng.uniform(40, 80)
+    lowest = rng.uniform(13, 40) if rng.random() < 0.85 else rng.uniform(40, 80)
     elevation = np.radians(rng.uniform(lowest, min(89, lowest + rng.choice([5, 25, 35, 45])), count))
     back = np.stack([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)], 1)
     up = np.array([0, 0, 1]) + rng.normal(0, rng.choice([0, 0.03, 0.15]), (count, 3))
@@ -48,8 +48,8 @@ def draw_room(rng: Generator, toy_points: Float[ndarray, "P 3"], viewpoints: Vie
     """The table first, whose top is z = 0 and holds all of `toy_points`; then the rest of the room."""
     heading = rotation_about(2, rng.uniform(0, 2 * np.pi))
     footprint = (toy_points @ heading)[:, :2]
-    low = footprint.min(0) - [log_uniform(rng, 0.04, 0.8) for _ in range(2)]
-    high = footprint.max(0) + np.array([log_uniform(rng, 0.04, 0.8) for _ in range(2)])
+    low = footprint.min(0) - [log_uniform(rng, 0.02, 0.7) for _ in range(2)]
+    high = footprint.max(0) + np.array([log_uniform(rng, 0.02, 0.7) for _ in range(2)])
     size, centre = high - low, np.append((low + high) / 2, 0)
     rounding = SHARP / 5
     on_floor = rng.random() < 0.12
@@ -92,7 +92,7 @@ def _walls(rng: Generator, drop: float) -> list[Solid]:
 def _furniture(rng: Generator, table_size: ndarray, drop: float, eyes: Float[ndarray, "V 3"]) -> list[Solid]:
     """Cabinets, seats and other tables with things on them, clear of the table and below any camera near them."""
     solids = []
-    for _ in range(rng.choice([0, 0, 4, 10, 20])):
+    for _ in range(rng.choice([0, 4, 10, 20, 30])):
         size = np.array([log_uniform(rng, 0.3, 1.1), log_uniform(rng, 0.15, 1.1), rng.uniform(0.2, drop + 0.7)])
         place = rng.uniform(-1, 1, 2) * (table_size / 2 + 1.2)
         radius = np.linalg.norm(size[:2]) / 2

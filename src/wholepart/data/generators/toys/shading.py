@@ -17,6 +17,7 @@ from wholepart.data.generators.toys.tracing import Hits, Tracer
 GAMMA = 2.2
 OFFSET = 5e-4  # by which a ray starts off the surface that it leaves
 LAMP_MAP, SKY_MAP, SKY_RAYS = 150, 48, 10  # The sides of the maps of the table's light, and rays from each cell.
+SUNLIT_SHARE = 0.2  # of scenes, whose shadows are so dark and sharp that they look like flat objects
 FILL_LIGHTS = 2  # Rays that stand for the sky, on surfaces other than the table.
 
 
@@ -35,13 +36,14 @@ class Lighting:
     @staticmethod
     def draw(rng: Generator) -> "Lighting":
         direction = normalised(np.append(rng.normal(0, 0.8, 2).clip(-1.8, 1.8), 1))
-        direct = rng.choice([rng.uniform(0, 0.3), rng.uniform(0.3, 0.92)])
+        is_sunlit = rng.random() < SUNLIT_SHARE
+        direct = rng.uniform(0.85, 0.99) if is_sunlit else rng.choice([rng.uniform(0, 0.3), rng.uniform(0.3, 0.92)])
         lamp_tint, sky_tint = np.exp(rng.normal(0, rng.choice([0.03, 0.15]), (2, 3)))
         return Lighting(
             lamp_direction=direction.astype(np.float32),
             lamp=(direct / direction[2] * lamp_tint).astype(np.float32),
             sky=((1 - direct) * sky_tint).astype(np.float32),
-            softness=log_uniform(rng, 0.01, 0.35),
+            softness=log_uniform(rng, 0.01, 0.06 if is_sunlit else 0.35),
             falloff=rng.normal(0, 0.4 * rng.random(), 3).astype(np.float32),
             shininess=log_uniform(rng, 8, 120),
         )
@@ -88,7 +90,7 @@ class Shader:
         irradiance = (
             light.lamp[:, None] * (lamp_cosine * lamp_seen)
             + light.sky[:, None] * (upward * sky_seen)
-            + from_table[:, None] * (0.7 * (1 - upward) * sky_seen + 0.06)
+            + from_table[:, None] * (0.7 * (1 - upward) * sky_seen + 0.02)
         )
         halfway = normalised(light.lamp_direction - towards)
         highlight = np.einsum("pi,pi->p", normals, halfway).clip(0.5, 1) ** np.float32(light.shininess)

@@ -386,7 +386,7 @@ KINDS = (
     Kind(ring, 1, 1.0),
     Kind(pen, 2, 0.1),
     Kind(screwdriver, 2.5, 0.0),
-    Kind(bolt, 1.5, 0.5),
+    Kind(bolt, 2.5, 0.5),
     Kind(hammer, 2.5, 1.0),
     Kind(pliers, 3, 1.0),
     Kind(utensil, 2, 1.0),
