@@ -33,30 +33,32 @@ class Agreement:
         self, centres: Float[Tensor, "N 3"], spans: Float[Tensor, "N 2 3"], side: int, cell_pixels: float, blocks: int
     ) -> Float[Tensor, "N B"]:
         """What each of `blocks` by `blocks` parts of a patch adds to its score."""
-        line = torch.linspace(-1, 1, side, device=centres.device)
-        cells = torch.cartesian_prod(line, line)
-        brightness = self._level(cell_pixels)
-        views = len(brightness)
+        views = len(self.cameras)
+        chunk = max(1, CHUNK_SAMPLES // (views * side * side))
         scores = []
-        for points in (centres[:, None] + cells @ spans).split(max(1, CHUNK_SAMPLES // (views * side * side))):
-            projection = self.cameras.project(points.flatten(0, 1))
-            shape = views, len(points), side, side
-            sampled = projection.sample(brightness)
-            seen = (projection.in_view & (sampled[:, 1:] > 0.99).all(1)).view(shape).float()
-            rectified = sampled[:, 0].view(shape)
-            if self.usable is None:
-                detail = rectified - blurred(rectified, DETAIL_WIDTH)
-            else:  # What is masked out must not leak into the detail round it.
-                total, area = blurred(torch.stack([rectified * seen, seen]), DETAIL_WIDTH)
-                detail = (rectified - total / (area + 1e-6)) * seen
-            detail = detail * (blurred(detail.square(), DETAIL_WIDTH) + FAINTEST_DETAIL).rsqrt() * seen
-            # A sum over pairs of views is the square of the sum, less the sum of the squares.
-            products = detail.sum(0).square() - detail.square().sum(0)
-            products = products.view(-1, blocks, side // blocks, blocks, side // blocks).sum((2, 4)).flatten(1)
-            number = seen.sum(0)
-            pairs = (number * (number - 1)).sum((1, 2))
-            scores.append(products / (pairs + 0.05 * views * (views - 1) * side * side)[:, None])
+        for some_centres, some_spans in zip(centres.split(chunk), spans.split(chunk), strict=True):
+            detail, seen = self._detail(some_centres, some_spans, side, cell_pixels)
+            products = _sum_over_pairs(detail).view(-1, blocks, side // blocks, blocks, side // blocks).sum((2, 4))
+            pairs = _sum_over_pairs(seen).sum((1, 2))
+            scores.append(products.flatten(1) / (pairs + 0.05 * views * (views - 1) * side * side)[:, None])
         return torch.cat(scores)
+
+    def _detail(
+        self, centres: Float[Tensor, "N 3"], spans: Float[Tensor, "N 2 3"], side: int, cell_pixels: float
+    ) -> tuple[Float[Tensor, "V N side side"], Float[Tensor, "V N side side"]]:
+        """Each view's detail on the patches, of about unit variance where it has any; and 1 where it sees them."""
+        line = torch.linspace(-1, 1, side, device=centres.device)
+        points = centres[:, None] + torch.cartesian_prod(line, line) @ spans
+        projection = self.cameras.project(points.flatten(0, 1))
+        sampled = projection.sample(self._level(cell_pixels)).unflatten(2, (-1, side, side))
+        seen = (projection.in_view.view_as(sampled[:, 0]) & (sampled[:, 1:] > 0.99).all(1)).float()
+        rectified = sampled[:, 0]
+        if self.usable is None:
+            detail = rectified - blurred(rectified, DETAIL_WIDTH)
+        else:  # What is masked out must not leak into the detail round it.
+            total, area = blurred(torch.stack([rectified * seen, seen]), DETAIL_WIDTH)
+            detail = (rectified - total / (area + 1e-6)) * seen
+        return detail * (blurred(detail.square(), DETAIL_WIDTH) + FAINTEST_DETAIL).rsqrt() * seen, seen
 
     def _level(self, cell_pixels: float) -> Float[Tensor, "V C h w"]:
         """The log of brightness, smoothed to a cell's width; then which pixels are usable, if some are not."""
@@ -67,3 +69,8 @@ class Agreement:
             size = [max(2, round(side / max(1, 0.6 * cell_pixels))) for side in self.cameras.size]
             self.pyramid[cell_pixels] = interpolate(maps, size, mode="bilinear", antialias=True)
         return self.pyramid[cell_pixels]
+
+
+def _sum_over_pairs(values: Float[Tensor, "V *cells"]) -> Float[Tensor, "*cells"]:
+    """Of the products of two views' values: the square of the sum, less the sum of the squares."""
+    return values.sum(0).square() - values.square().sum(0)

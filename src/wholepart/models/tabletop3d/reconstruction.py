@@ -11,6 +11,7 @@ from wholepart.cameras import Cameras
 from wholepart.geometry.similarity import inverted, similarity
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.colouring import Drawing, coloured
+from wholepart.models.tabletop3d.fit import measure_fit
 from wholepart.models.tabletop3d.grid import Grid, widened
 from wholepart.models.tabletop3d.grouping import group
 from wholepart.models.tabletop3d.locating import Look
@@ -18,7 +19,6 @@ from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.refinement import Evidence, refined
 from wholepart.models.tabletop3d.surfaces import extract
 from wholepart.models.tabletop3d.table_fitting import backdrops, fitted_table, table_texture
-from wholepart.scene import Fit
 from wholepart.scene3d.scene import Scene3D
 
 SHARP_PHOTOS = 5  # pixels across a voxel, from which surfaces get three vertices along a voxel and not two
@@ -26,7 +26,6 @@ PIXELS_PER_SURFEL = 1.4  # Photos that have more are shrunk for refinement.
 COLOUR_ROUNDS = 3
 SMALL_PHOTOS, TEXTURE_SIDES = 400, (384, 768)  # The table's texture has the first side for photos up to that size.
 NOISE_SPACING, NOISE_SCALE = 4, 2.0  # voxels and logits, of the noise that makes a sample of the occupancy
-MISFIT_LIMIT = 0.5
 
 
 def reconstruct(
@@ -66,10 +65,11 @@ def reconstruct(
     if len(splats.mean):
         evidence = Evidence(capture, backdrops(canonical, texture, clear), usable, foreground, is_judged)
         if iterations:
-            splats = refined(surfaces, drawing, evidence, iterations).splats()
+            # Only the views that the networks saw have silhouettes. The others add colour alone.
+            splats = refined(surfaces, evidence.first(len(features.views.cameras)), iterations, drawing).splats()
             drawing = Drawing.of(splats, capture.cameras)
         splats = coloured(splats, drawing, capture.image, evidence.backdrop, usable, COLOUR_ROUNDS if iterations else 1)
-    misfit = _misfit(drawing.cover(), foreground, is_judged)
+    fit = measure_fit(drawing.cover(), foreground, is_judged, volume, capture)
 
     splats = splats.transformed(splats.owner >= 0, to_canonical)
     # An object whose surface vanished at the finer resolution is absent. A scene keeps one row even if it is empty.
@@ -83,16 +83,10 @@ def reconstruct(
         gaussians=splats,
         background=fitted_table(texture, is_flat, splats.mean),
         to_world=to_world @ (placement.from_grid @ inverted(to_canonical)).double(),
-        fit=Fit(misfit, torch.full_like(misfit, MISFIT_LIMIT)),
+        fit=fit,
     )
 
 
 def _smooth_noise(grid: Grid, device: torch.device) -> Float[Tensor, "X Y Z"]:
     coarse = torch.randn(1, 1, *(side // NOISE_SPACING for side in grid.shape), device=device)
     return NOISE_SCALE * interpolate(coarse, grid.shape, mode="trilinear")[0, 0]
-
-
-def _misfit(cover: Tensor, foreground: Tensor, is_judged: Tensor) -> Float[Tensor, ""]:
-    """The share of the objects' pixels on which the scene's silhouettes and the image network's disagree."""
-    drawn, seen = (cover > 0.5) * is_judged, (foreground > 0.5) * is_judged
-    return (drawn - seen).abs().sum() / (drawn.maximum(seen).sum() + 0.01 * is_judged.sum())

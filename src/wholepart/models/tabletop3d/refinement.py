@@ -36,6 +36,9 @@ class Evidence:
     is_judged: Float[Tensor, "V 1 H W"]
     """1 where `foreground` is known."""
 
+    def first(self, views: int) -> "Evidence":
+        return Evidence(**{name: value[:views] for name, value in vars(self).items()})
+
 
 class _Round:
     """The negative log-likelihood of the evidence, as a function of small moves from one drawing of the surfaces."""
@@ -83,13 +86,15 @@ class _Round:
         return cost + DEPTH_WEIGHT * ((depth - self.sensed) / DEPTH_NOISE).square().log1p() @ is_inside
 
 
-def refined(surfaces: Surfaces, drawing: Drawing, evidence: Evidence, iterations: int) -> Surfaces:
-    """Adam's steps, smoothed over the meshes. `drawing` is of the surfaces as they are."""
+def refined(surfaces: Surfaces, evidence: Evidence, iterations: int, drawing: Drawing) -> Surfaces:
+    """Adam's steps, smoothed over the meshes. `drawing` is of the surfaces as they are, and saves making the first."""
+    cameras = evidence.capture.cameras
     offset, momentum, square = surfaces.vertices.new_zeros(3, len(surfaces.vertices))
     for step in range(iterations):
         if step % STEPS_PER_ROUND == 0:
             moved = surfaces.moved(offset)
-            drawing = Drawing.of(moved.splats(), drawing.cameras) if step else drawing
+            if step or len(drawing.cameras) != len(cameras):
+                drawing = Drawing.of(moved.splats(), cameras)
             objective, start = _Round(moved, drawing, evidence), offset
         with torch.enable_grad():
             move = (offset - start).requires_grad_()

@@ -158,7 +158,8 @@ def _in_a_row(first: Toy, height_map: _HeightMap, rng: Generator) -> Toy | None:
     along = first.points @ direction
     shift = (np.ptp(along) + log_uniform(rng, 0.0005, 0.003)) * direction
     # The height map is too coarse to tell the copy from the first toy where they touch.
-    outer = replace(first, points=first.points[along > along.min() + 1.5 * CELL])
+    is_outer = along > along.min() + 1.5 * CELL
+    outer = Toy(first.solids, first.points[is_outer], first.normals[is_outer])
     if not len(outer.points) or height_map.lifts(outer, shift[None, :2], probes=None)[0] > 0:
         return None
     materials = {material: any_material(rng) for solid in first.solids for material in solid.materials}
