@@ -22,9 +22,11 @@ def seconds(job: Job, repeats: int = 1) -> float:
     return statistics.median(times)
 
 
-def show(name: str, value: float, unit: str, limit: float | None = None) -> None:
-    is_met = limit is None or value <= limit
-    verdict = "" if limit is None else f"  target {limit:g}: {'met' if is_met else 'MISSED'}"
+def show(name: str, value: float, unit: str, limit: float | None = None, *, least: float | None = None) -> None:
+    """The target, if there is one, is to stay under `limit` or to reach `least`."""
+    is_met = (limit is None or value <= limit) and (least is None or value >= least)
+    target = least if limit is None else limit
+    verdict = "" if target is None else f"  target {target:g}: {'met' if is_met else 'MISSED'}"
     print(f"{name:<80}{value:9.4g} {unit}{verdict}", flush=True)
     if not is_met:
         MISSED.append(name)

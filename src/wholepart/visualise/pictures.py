@@ -8,6 +8,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
 from wholepart.scene import Scene
+from wholepart.scene3d.scene import Scene3D
 from wholepart.sheets import MAX_ROWS, TILE, colour_labels, evenly_spaced, sheet
 from wholepart.views import Views
 
@@ -33,6 +34,20 @@ def prediction_sheet(model: Model, views: Views, observed: list[int], scene: Sce
             "single objects": rendering.single_objects(scene.present),
         }
     )
+
+
+def capture_sheet(model: Model, captures: Views, observed: list[int], unseen: int) -> Image.Image:
+    """For a batch of captures: a photo that the model did not see, its objects from there, and the largest removed."""
+    rows = []
+    for views in captures:
+        scene = model.infer(views.select(observed))
+        assert isinstance(scene, Scene3D)
+        cameras = views.cameras.select([unseen])
+        rendering = scene.render(cameras, layers=False)
+        edited = scene.remove(0).render(cameras, layers=False)
+        rows.append((views.image[[unseen]], rendering.image, colour_labels(rendering.label), edited.image))
+    captions = "a photo that it did not see", f"predicted from {len(observed)} others", "objects", "the largest removed"
+    return sheet(dict(zip(captions, map(torch.stack, zip(*rows, strict=True)), strict=True)), max(captures.size))
 
 
 def layer_sheet(model: Model, views: Views, scene: Scene | None = None) -> Image.Image:

@@ -71,6 +71,6 @@ class Agreement:
         return self.pyramid[cell_pixels]
 
 
-def _sum_over_pairs(values: Float[Tensor, "V *cells"]) -> Float[Tensor, "*cells"]:
+def _sum_over_pairs(values: Float[Tensor, "V N S S"]) -> Float[Tensor, "N S S"]:
     """Of the products of two views' values: the square of the sum, less the sum of the squares."""
     return values.sum(0).square() - values.square().sum(0)

@@ -72,12 +72,12 @@ class Example:
         inside = ((place > 0) & (place < 1)).all(1)
         return points[inside].to(self.cover.device), label[::3][inside].to(self.cover.device)
 
-    def support(self, places: Float[Tensor, "P 2"]) -> tuple[Float[Tensor, " P"], Bool[Tensor, " P"]]:
-        """The table's height at each place (x, y), and whether it reaches there."""
+    def is_over_table(self, places: Float[Tensor, "P 2"]) -> Bool[Tensor, " P"]:
+        """Whether the table reaches to each place (x, y)."""
         normal, origin = self.to_grid[:3, 2].to(places.device), self.to_grid[:3, 3].to(places.device)
         height = origin[2] - (places - origin[:2]) @ normal[:2] / normal[2]
         in_world = self._in_world(torch.cat([places, height[:, None]], 1))
-        return height, torch.from_numpy(self.scene.is_over_table(in_world[:, :2].numpy())).to(places.device)
+        return torch.from_numpy(self.scene.is_over_table(in_world[:, :2].numpy())).to(places.device)
 
     def _in_world(self, points: Tensor) -> Tensor:
         return (points.detach().cpu() - self.to_grid[:3, 3]) @ self.to_grid[:3, :3] * self.voxel**2

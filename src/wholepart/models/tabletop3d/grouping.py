@@ -13,7 +13,7 @@ from wholepart.models.tabletop3d.pieces import oversegment
 from wholepart.models.tabletop3d.volume_network import Field, Volume
 from wholepart.scene3d.scene import MAX_OBJECTS
 
-JOINED = 0.5  # the mean probability of being one object, down to which two groups of pieces are joined
+JOINED = 0.7  # the mean probability of being one object, down to which two groups of pieces are joined
 REAL = 0.5
 LEAST_VOXELS = 12.0  # The smallest object, with its margin, fills about so many.
 LEAST_FILL = 0.15  # of the cube of the radius that an object's voxels predict. Less is a crumb of something else.

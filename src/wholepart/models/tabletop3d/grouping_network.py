@@ -12,7 +12,7 @@ from wholepart.models.tabletop3d.unet import initialise
 from wholepart.models.tabletop3d.volume_network import Field, Volume
 
 LAYERS, HEADS = 3, 4
-PIECE_MEASURES, PAIR_MEASURES = 16, 14
+PIECE_MEASURES, PAIR_MEASURES = 19, 21
 NEAR = 5.0  # voxels between two pieces' seeds, at which the pieces are half as near as touching ones
 
 
@@ -76,11 +76,14 @@ class GroupingNetwork(nn.Module):
         with torch.no_grad():
             measures = _piece_measures(pieces, average, size, usual)
             pair_measures, nearness = _pair_measures(pieces, average, usual)
-        interface = _interfaces(volume, pieces, features)
+            piece_colours, pair_colours = _colour_measures(volume.look[:, pieces.voxels].T, members)
+        interface, seams = _interfaces(volume, pieces, features)
 
-        nodes = self.from_piece(torch.cat([_squashed(torch.cat([mean, greatest, context], 1)), measures], 1))
+        nodes = self.from_piece(
+            torch.cat([_squashed(torch.cat([mean, greatest, context], 1)), measures, piece_colours], 1)
+        )
         difference = _squashed((mean[:, None] - mean).abs())
-        pairs = self.from_pair(torch.cat([interface, difference, pair_measures], 2))
+        pairs = self.from_pair(torch.cat([interface, difference, pair_measures, pair_colours, seams], 2))
         for layer in self.layers:
             nodes, pairs = layer(nodes, pairs, (nearness + 1e-3).log())
         same_logit = self.same_head(silu(pairs))[..., 0]
@@ -164,8 +167,37 @@ def _pair_measures(
     return torch.stack(measures, 2), nearness
 
 
-def _interfaces(volume: Volume, pieces: Pieces, features: Float[Tensor, "N C"]) -> Float[Tensor, "n n D"]:
-    """Where two pieces touch: the mean features and contact probability there, and the log of the area."""
+def _colour_measures(
+    look: Float[Tensor, "N 5"], members: Float[Tensor, "n N"]
+) -> tuple[Float[Tensor, "n 3"], Float[Tensor, "n n 5"]]:
+    """How much of each piece is seen and how varied its colour is; and how two pieces' mean colours differ."""
+    colour, weight = look[:, :3], look[:, 3:4].square()
+    seen = members @ weight
+    mean = members @ (weight * colour) / (seen + 0.1)
+    variance = (members @ (weight * colour.square()) / (seen + 0.1) - mean.square()).clamp(min=0)
+    brightness = mean.mean(1, keepdim=True)
+    tint = mean - brightness
+    spread = variance.sum(1, keepdim=True).sqrt()
+    distance = torch.cdist(mean, mean)
+    pairs = [
+        distance.asinh(),
+        (3 * torch.cdist(tint, tint)).asinh() - 1,
+        (distance / (spread + spread.T + 0.2)).asinh(),
+        (tint @ tint.T) / (tint.norm(dim=1)[:, None] * tint.norm(dim=1) + 0.02),
+        seen.minimum(seen.T).log1p() / 2 - 1,
+    ]
+    return torch.cat([seen.log1p() / 2 - 1, (spread + 0.1).log(), tint.norm(dim=1, keepdim=True)], 1), torch.stack(
+        pairs, 2
+    )
+
+
+def _interfaces(
+    volume: Volume, pieces: Pieces, features: Float[Tensor, "N C"]
+) -> tuple[Float[Tensor, "n n D"], Float[Tensor, "n n 2"]]:
+    """Where two pieces touch: the mean features, the contact probability and the log of the area there.
+
+    Second, the boundary that the image network draws along their visible seam, and the log of the seam's length.
+    """
     count = pieces.count
     row = pieces.voxels.new_full(volume.grid.shape, -1)
     row.view(-1)[pieces.voxels] = torch.arange(len(pieces.voxels), device=row.device)
@@ -180,9 +212,13 @@ def _interfaces(volume: Volume, pieces: Pieces, features: Float[Tensor, "N C"]) 
     crosses = pieces.piece[here] != pieces.piece[there]
     here, there = here[crosses], there[crosses]
     contact = pieces.field.contact_logit.sigmoid()[here, None]
-    values = torch.cat([features.index_select(0, here), 4 * contact, torch.ones_like(contact)], 1)
+    visible, boundary = volume.look[3:, pieces.voxels[here], None]
+    values = torch.cat(
+        [features.index_select(0, here), 4 * contact, torch.ones_like(contact), visible * boundary, visible], 1
+    )
     sums = values.new_zeros(count * count, values.shape[1]).index_add(
         0, pieces.piece[here] * count + pieces.piece[there], values
     )
-    totals, contact, area = sums.view(count, count, -1).split([features.shape[1], 1, 1], 2)
-    return torch.cat([_squashed(totals / area.clamp(min=1)), contact / area.clamp(min=1), area.log1p() / 2], 2)
+    totals, contact, area, drawn, seam = sums.view(count, count, -1).split([features.shape[1], 1, 1, 1, 1], 2)
+    interface = torch.cat([_squashed(totals / area.clamp(min=1)), contact / area.clamp(min=1), area.log1p() / 2], 2)
+    return interface, torch.cat([2 * drawn / (seam + 1), seam.log1p() / 2], 2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pixel_shuffle, silu
+from torch.nn.functional import avg_pool2d, max_pool2d, pixel_shuffle, silu
 
 from wholepart.geometry.pinholes import Pinholes
 from wholepart.models.tabletop3d.cues import CUE_CHANNELS, HEIGHT_UNIT, cues, depth_of, normalised_colour
@@ -38,12 +38,13 @@ class ViewFeatures:
         return self.views.cameras.resized(*self.height.shape[2:])
 
     @torch.no_grad()
-    def evidence(self) -> Float[Tensor, "V 7 h w"]:
-        """Maps through which no gradient flows: colour, foreground, depth, its scale, and what was photographed."""
+    def evidence(self) -> Float[Tensor, "V 8 h w"]:
+        """Maps that pass no gradient: colour, foreground, depth, its scale, what was photographed, and boundaries."""
         depth = depth_of(self.height[:, 0], self.coarse_cameras)[:, None]
         fine = [self.colour, self.foreground_logit.sigmoid(), self.views.photographed[:, None].float()]
         colour, foreground, photographed = avg_pool2d(torch.cat(fine, 1), 2).split([3, 1, 1], 1)
-        return torch.cat([colour, foreground, depth, self.log_scale.exp(), photographed], 1)
+        boundary = max_pool2d(self.boundary_logit.sigmoid(), 2)
+        return torch.cat([colour, foreground, depth, self.log_scale.exp(), photographed, boundary], 1)
 
 
 class ImageNetwork(nn.Module):

@@ -8,7 +8,8 @@ from wholepart.geometry.pinholes import Projection
 from wholepart.models.tabletop3d.grid import Grid
 from wholepart.models.tabletop3d.image_network import SHAPE_FEATURES, SURFACE_FEATURES, ViewFeatures
 
-LIFTED_CHANNELS = 2 * SHAPE_FEATURES + SURFACE_FEATURES + 25
+LIFTED_CHANNELS = 2 * SHAPE_FEATURES + SURFACE_FEATURES + 26
+LOOK_CHANNELS = 5  # The last ones: the colour of the surface at a voxel, how surely it is seen, and its boundaries.
 CHUNK_VALUES = 1 << 15  # voxels times views that are lifted at once, few enough to stay in the cache
 
 
@@ -26,7 +27,7 @@ def _pool(features: ViewFeatures, learned: Tensor, evidence: Tensor, points: Ten
     """Tensors are (V, C, P) before they are pooled, and (C, P) after."""
     cameras = features.views.cameras
     projection = cameras.project(points)
-    colour, foreground, depth, scale, photographed = projection.sample(evidence).split([3, 1, 1, 1, 1], 1)
+    colour, foreground, depth, scale, photographed, boundary = projection.sample(evidence).split([3, 1, 1, 1, 1, 1], 1)
     sees = projection.in_view[:, None] * (photographed > 0.9).float()
     number = sees.sum(0)
     share = sees / number.clamp(min=1)
@@ -54,10 +55,8 @@ def _pool(features: ViewFeatures, learned: Tensor, evidence: Tensor, points: Ten
         2 * (shape_variance.clamp(min=0) + 0.01).sqrt(),
         2 * (surface_share * surface).sum(0),
         colour_mean,
-        surface_colour,
         (share * disagreement).sum(0),
         (surface_share * surface_disagreement).sum(0),
-        surface_total.clamp(max=3),
         2 * in_front.amax(0) - 1,
         2 * (share * in_front).sum(0) - 1,
         2 * empty.amax(0) - 1,
@@ -67,6 +66,9 @@ def _pool(features: ViewFeatures, learned: Tensor, evidence: Tensor, points: Ten
         points[None, :, 2].clamp(max=30) / 10 - 1,
         (points[None, :, 2] / 1.5).tanh(),
         _sensed(features, projection, sees),
+        surface_colour,
+        surface_total.clamp(max=3),
+        4 * (surface_share * boundary).sum(0),
     ]
     return torch.cat(channels)
 

@@ -1,4 +1,4 @@
-"""The supervised losses of the three networks, against a procedural scene's exact geometry."""
+"""The supervised losses of the four networks, against a procedural scene's exact geometry."""
 
 import torch
 from jaxtyping import Float, Int
@@ -21,8 +21,7 @@ WEIGHTS = {
     "overlap": 1.0,
     "contact": 2.5,
     "votes": 0.7,
-    "plane": 0.12,
-    "support": 0.3,
+    "support": 0.6,
     "surface": 3.0,
     "surface_votes": 0.5,
     "affinity": 3.5,
@@ -112,9 +111,7 @@ def volume_losses(volume: Volume, truth: Truth) -> dict[str, Tensor]:
 
     inside, owner = field[truth.is_occupied], truth.label[truth.is_occupied]
     in_contact = truth.in_contact[truth.is_occupied]
-    height, reaches = truth.example.support(volume.columns.view(-1, 2))
-    log_scale = volume.plane_log_scale.flatten()
-    laplace = (volume.plane_height.flatten() - height).abs() * (-log_scale).exp() + log_scale
+    reaches = truth.example.is_over_table(volume.columns.view(-1, 2))
     return {
         "occupancy": (weight * _cross_entropy(field.occupancy_logit, truth.occupancy)).mean(),
         "overlap": 1 - (2 * both + 30) / (either + 30),
@@ -122,7 +119,6 @@ def volume_losses(volume: Volume, truth: Truth) -> dict[str, Tensor]:
             _cross_entropy(inside.contact_logit, in_contact) * (1 + 2 * in_contact), truth.weight[owner], 300
         ),
         "votes": _mean(truth.vote_error(inside, owner), truth.weight[owner], 100),
-        "plane": _mean(laplace, reaches, 20),
         "support": _cross_entropy(volume.support_logit.flatten(), reaches).mean(),
     }
 

@@ -29,7 +29,7 @@ class SurfaceNetwork(nn.Module):
         initialise(self.head, 0.1)
 
     def forward(self, features: ViewFeatures, volume: Volume, points: Float[Tensor, "P 3"]) -> Field:
-        coarse_maps = torch.cat([features.shape_features, features.surface_features, features.evidence()[:, 4:]], 1)
+        coarse_maps = torch.cat([features.shape_features, features.surface_features, features.evidence()[:, 4:7]], 1)
         fine_maps = torch.cat([features.colour, features.foreground_logit / 4, features.boundary_logit / 4], 1)
         coarse = volume.grid.sample(volume.values, points)
         local = torch.cat([volume.grid.sample(volume.features, points), (points[:, 2:] / 1.5).tanh()], 1)

@@ -1,4 +1,4 @@
-"""The second network: from the lifted features to occupancy, instances and the support plane's true height."""
+"""The second network: from the lifted features to occupancy, instances and the support's extent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ from torch.nn.functional import silu
 
 from wholepart.models.tabletop3d.grid import Grid
 from wholepart.models.tabletop3d.image_network import ViewFeatures
-from wholepart.models.tabletop3d.lifting import LIFTED_CHANNELS, lift
+from wholepart.models.tabletop3d.lifting import LIFTED_CHANNELS, LOOK_CHANNELS, lift
 from wholepart.models.tabletop3d.unet import UNet, initialise
 
 EMBEDDING = 6
 FIELD_CHANNELS = 6 + EMBEDDING
 VOTE_UNIT, USUAL_RADIUS = 4.0, 4.0  # voxels
 HIGHEST_AFFINITY = 6.0  # the logit for two points that agree in everything
-PLANE_LAYERS = 3  # of the second level, from the bottom, that the support plane is read from
+PLANE_LAYERS = 3  # of the second level, from the bottom, that the support's extent is read from
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,10 @@ class Volume:
     features: Float[Tensor, "F X Y Z"]
     context: Float[Tensor, "G x y z"]
     """Features at half the resolution."""
-    plane_height: Float[Tensor, "x y"]
-    """Where the support really is, in each column of two by two voxels."""
-    plane_log_scale: Float[Tensor, "x y"]
-    """Of the Laplace distribution of that height."""
     support_logit: Float[Tensor, "x y"]
-    """Of the support's reaching to the column at all."""
+    """Of the support's reaching to each column of two by two voxels."""
+    look: Float[Tensor, "5 voxels"]
+    """What the views show at each voxel: colour (3), how surely that is a visible surface, and boundaries on it."""
 
     @property
     def field(self) -> Field:
@@ -100,19 +98,18 @@ class VolumeNetwork(nn.Module):
         self.stem = nn.Linear(LIFTED_CHANNELS, width)
         self.unet = UNet(3, (width, 2 * width, 3 * width, 4 * width))
         self.head = nn.Linear(width, FIELD_CHANNELS)
-        self.plane_head = nn.Sequential(nn.Linear(PLANE_LAYERS * 2 * width, width), nn.SiLU(), nn.Linear(width, 3))
+        self.support_head = nn.Sequential(nn.Linear(PLANE_LAYERS * 2 * width, width), nn.SiLU(), nn.Linear(width, 1))
         initialise(self.stem)
         initialise(self.head, 0.1)
-        initialise(self.plane_head, 0.3)
+        initialise(self.support_head, 0.3)
         with torch.no_grad():
             self.head.bias[:2] = -3  # Few voxels are occupied, and few of those touch another object.
 
     def forward(self, scenes: Sequence[ViewFeatures], grid: Grid) -> list[Volume]:
-        lifted = torch.stack([self.stem(lift(features, grid).T) for features in scenes])  # (B, voxels, width)
-        features, context, *_ = self.unet(silu(lifted).unflatten(1, grid.shape).movedim(-1, 1))
+        lifted = [lift(features, grid) for features in scenes]
+        stem = silu(torch.stack([self.stem(channels.T) for channels in lifted]))  # (B, voxels, width)
+        features, context, *_ = self.unet(stem.unflatten(1, grid.shape).movedim(-1, 1))
         values = self.head(features.movedim(1, -1)).movedim(-1, 1)
-        height, log_scale, support = self.plane_head(context.movedim(1, -1)[..., :PLANE_LAYERS, :].flatten(3)).unbind(
-            -1
-        )
-        fields = zip(values, features, context, height, 3 * (log_scale / 3).tanh(), support, strict=True)
-        return [Volume(grid, *scene) for scene in fields]
+        support = self.support_head(context.movedim(1, -1)[..., :PLANE_LAYERS, :].flatten(3))[..., 0]
+        looks = [channels[-LOOK_CHANNELS:].detach().clone() for channels in lifted]
+        return [Volume(grid, *scene) for scene in zip(values, features, context, support, looks, strict=True)]
