@@ -1,5 +1,7 @@
 """tabletop3d with its bundled weights: the contract of a model, any world, edits, and what it refuses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,12 @@ from scipy.spatial.transform import Rotation
 
 import wholepart
 from wholepart import InputError, Views
+from wholepart.geometry.planes import Plane
+from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.exposure import equalised
+from wholepart.models.tabletop3d.grid import Grid
+from wholepart.models.tabletop3d.grounding import grounded
+from wholepart.models.tabletop3d.volume_network import Volume
 
 THREE = [0, 3, 6]
 
@@ -119,7 +127,7 @@ def test_a_given_support_and_region_are_kept_to(model, scene, views):
             model.adjust(**hint).infer(views)
 
 
-def bad_captures(views):
+def bad_captures(views, label):
     photos, pose = changed(views, depth=None), views.cameras.pose
     one_place, outward = pose.clone(), pose @ torch.diag(torch.tensor([1.0, -1, -1, 1]))
     one_place[:, :3, 3] = pose[0, :3, 3]
@@ -134,15 +142,54 @@ def bad_captures(views):
         "multiplied by 0.001": changed(views, depth=1000 * views.depth),
         "multiplied by 2.5": changed(views, depth=views.depth / 2.54),
         "no support plane": changed(views.select([0]), depth=0.5 + torch.rand(1, 192, 256)),
+        "agree on no flat surface": changed(photos, image=torch.where(label[..., None] > 0, views.image, 0.5)),
         "needs cameras": Views(photos.image),
     }
 
 
-@pytest.mark.parametrize("case", range(9))
-def test_a_capture_that_cannot_be_taken_apart_is_refused_with_its_cause(model, views, case):
-    message, capture = list(bad_captures(views).items())[case]
+@pytest.mark.parametrize("case", range(10))
+def test_a_capture_that_cannot_be_taken_apart_is_refused_with_its_cause(model, household, views, case):
+    label = torch.from_numpy(household.arrays([1], ["label"], THREE)["label"][0])
+    message, capture = list(bad_captures(views, label).items())[case]
     with pytest.raises(InputError, match=message):
         model.infer(capture)
+
+
+@pytest.mark.parametrize("with_depth", [False, True])
+def test_swapped_cameras_do_not_fit(model, views, with_depth):
+    swapped = changed(views, pose=views.cameras.pose[[1, 0, 2]], depth=views.depth * with_depth)
+    with pytest.warns(wholepart.MisfitWarning):
+        assert not model.adjust(support=((0, 0, 0), (0, 0, 1))).infer(swapped).fit.ok
+
+
+def test_a_plain_floor_is_placed_by_its_shadows(model):
+    scene = model.infer(wholepart.read("clevr-aug")[0].select([0, 2, 4, 6, 8]))
+    assert scene.up.tolist() == pytest.approx([0, 0, 1], abs=1e-3)
+    assert scene.support_point[2].item() == pytest.approx(0, abs=0.12)  # The smallest objects are 0.7 tall.
+
+
+def test_exposures_are_evened_out_on_the_table(model, views):
+    capture = Capture.of(views, model.config)
+    gains = torch.tensor([[0.55, 0.5, 0.6], [1, 1, 1], [0.75, 0.7, 0.7]])[..., None, None]
+    table = Plane(torch.tensor([0.0, 0, 1]), torch.tensor(0.0))
+    even = equalised(replace(capture, image=capture.image * gains), table)
+    left = even.image.mean((2, 3)) / capture.image.mean((2, 3))
+    assert (left.amax(0) / left.amin(0) < 1.2).all()
+
+
+def test_only_what_stands_on_the_table_is_kept():
+    grid = Grid((16, 16, 16))
+    logit = torch.full((12, *grid.shape), -6.0)
+    standing, floating, beyond = np.s_[0, 1:4, 1:4, 2:8], np.s_[0, 1:4, 8:11, 10:13], np.s_[0, 13:16, 1:4, 2:8]
+    overhanging, faint_overhang = np.s_[0, 4:14, 13:15, 2:4], np.s_[0, 14:16, 13:15, 2:4]
+    for box in (standing, floating, beyond, faint_overhang):
+        logit[box] = 1.0
+    logit[overhanging] = 5.0
+    support = torch.where(torch.arange(8) < 4, 4.0, -4.0)[:, None].expand(8, 8)
+    volume = Volume(grid, logit, logit, torch.zeros(1, 8, 8, 8), support, torch.zeros(5, 16**3))
+    kept = torch.zeros_like(logit, dtype=torch.bool)
+    kept[standing] = kept[overhanging] = True
+    assert torch.equal(grounded(volume).values > 0, kept)
 
 
 @pytest.mark.parametrize("with_depth", [False, True])

@@ -40,7 +40,7 @@ def test_every_parameter_gets_a_gradient_and_one_example_is_learned(toys):
     networks = Networks(8, 8, 16, 8).to(DEVICE)
     optimiser, scene = Muon(networks.parameters(), 0.03), toys.draw_scene(np.random.default_rng(0))
     untrained, history = {name for name, _ in networks.named_parameters()}, []
-    for _ in range(25):
+    for _ in range(32):
         losses = networks.losses([scene], np.random.default_rng(1), np.random.default_rng(0))
         optimiser.zero_grad()
         sum(WEIGHTS[name] * loss for name, loss in losses.items()).backward()
