@@ -103,6 +103,61 @@ def test_copying_and_bringing_in_objects(scene):
     )
 
 
+def closed_volume(scene, k):
+    mesh = scene.gaussians_of(k).mesh(0.7)
+    solid = trimesh.Trimesh(mesh.vertices, mesh.faces)
+    assert solid.is_volume
+    assert solid.body_count == 1
+    return solid.volume
+
+
+def test_a_cut_gives_two_closed_pieces_which_join_to_the_whole_again(scene):
+    scene, change = in_another_world(scene)
+    normal = change[:3, :3] @ change.new_tensor([1, 0.2, 0.3])
+    cut = scene.cut(0, scene.position[0], normal)
+    joined = cut.join(0, -1)
+    assert (cut.count, joined.count) == (scene.count + 1, scene.count)
+    assert (cut.position[-1] - cut.position[0]).double() @ normal > 0
+    whole = closed_volume(scene, 0)
+    lost = 0.03 if isinstance(scene.gaussians, Splats) else 0.15  # Large Gaussians give a cut rounded edges.
+    assert [closed_volume(cut, k) / whole for k in (0, -1)] == pytest.approx([0.5, 0.5], abs=lost)
+    assert closed_volume(joined, 0) == pytest.approx(whole, rel=0.05)
+    before, after = scene.render(), joined.render()
+    assert (after.image - before.image).abs().mean() < 1e-3
+    assert ((after.label == 1) != (before.label == 1)).sum() < 0.1 * (before.label == 1).sum()
+    for edited in (cut, joined):
+        edited._check()
+
+
+def test_joining_changes_only_the_labels(scene):
+    before, after = scene.render(), scene.join(2, 0).render()
+    assert torch.equal(after.label == 3, (before.label == 1) | (before.label == 3))
+    torch.testing.assert_close(after.image, before.image, atol=0.02, rtol=0)
+
+
+def test_a_cut_through_a_cup_closes_its_wall_and_not_its_hollow(scenes):
+    scene = replace(scenes["splats"].to("cpu").remove(1).remove(2), gaussians=surfels_of(cup(0.05)))
+    cut = scene.cut(0, [0, 0, 1.0], [0, 0, 1])  # at 0.2 in the canonical frame
+    face = cut.gaussians_of(-1).mean[(cut.gaussians_of(-1).mean[:, 2] - 0.2).abs() < 1e-6]
+    assert len(face) * SPACING**2 == pytest.approx(math.pi * (0.15**2 - 0.1**2), rel=0.1)
+    assert face[:, :2].norm(dim=1).min() > 0.09
+    assert closed_volume(cut, -1) == pytest.approx(math.pi * (0.15**2 - 0.1**2) * 0.1, rel=0.15)
+
+
+def test_a_cut_blob_has_the_moments_of_its_samples_beyond_the_plane(scenes):
+    blobs = scenes["blobs"].gaussians_of(0).to("cpu")
+    normal = torch.tensor([0.6, 0, 0.8])
+    point = blobs.mean[0] + 0.5 * (blobs.axes[0] @ normal).norm() * normal
+    ahead = blobs.halves(point, normal)[1]
+    samples = blobs.mean[0] + torch.randn(200_000, 3, generator=torch.Generator().manual_seed(0)) @ blobs.axes[0]
+    samples = samples[(samples - point) @ normal > 0]
+    size = float(blobs.axes[0].norm())
+    torch.testing.assert_close(ahead.mean[0], samples.mean(0), atol=0.02 * size, rtol=0)
+    torch.testing.assert_close(ahead.axes[0].T @ ahead.axes[0], samples.T.cov(), atol=0.02 * size**2, rtol=0)
+    mass_before, mass_after = (own.log_density[0].exp() * own.axes[0].det() for own in (blobs, ahead))
+    assert float(mass_after / mass_before) == pytest.approx(len(samples) / 200_000, abs=0.01)
+
+
 def test_an_object_from_another_world_keeps_its_size_and_stands_on_the_support(scene):
     other, _ = in_another_world(scene)
     other = replace(other, to_world=other.to_world * other.to_world.new_tensor([0.01, 0.01, 0.01, 1]))
@@ -145,6 +200,9 @@ def test_bad_edits_and_cameras_are_named(scene, scenes):
         (lambda: scene.remove(7), r"objects \[0, 1, 2"),
         (lambda: scene.remove(1).move(1, [0, 0, 0]), "no object 1"),
         (lambda: scene.move(0, [1, 2]), "three finite"),
+        (lambda: scene.join(1, 1), "with itself"),
+        (lambda: scene.cut(0, [0, 0, 90], [0, 0, 1]), "misses the object"),
+        (lambda: scene.cut(0, [0, 0, 0], [0, 0, 0]), "must not be zero"),
         (lambda: scene.turn(0, math.nan), "finite"),
         (lambda: scene.scale(0, 0), "positive"),
         (lambda: scene.batched().remove(0), "one scene"),

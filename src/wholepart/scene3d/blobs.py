@@ -31,6 +31,7 @@ from wholepart.scene3d.ray_background import RayBackground
 
 BAND_PIXELS = 1 << 14  # A large image is drawn in bands, so that memory does not grow with Gaussians times pixels.
 MESH_VOXELS = 32  # along the longest side of an object's box
+FARTHEST_TAIL = 5  # standard deviations from a cut, beyond which a Gaussian is whole on one side and gone on the other
 VISIBLE_WEIGHT = 100  # Where an object's parts overlap, a visible one counts this much more in the object's colour.
 
 
@@ -174,6 +175,32 @@ class Blobs(Gaussians):
         opacity = 1 - (-(2 * seen.log_density).exp()).exp()
         widening = (surface_radius(seen.log_density) / HALF_WIDTH).clamp(min=1)
         return AlphaGaussians(seen.mean, seen._covariance * widening[:, None, None], opacity, seen.colour)
+
+    def halves(self, point: Float[Tensor, " 3"], normal: Float[Tensor, " 3"]) -> tuple["Blobs", "Blobs"]:
+        """These Gaussians are large, so each half gets its share of every one that the plane goes through."""
+        return self._ahead_of(point, -normal), self._ahead_of(point, normal)
+
+    def _ahead_of(self, point: Float[Tensor, " 3"], normal: Float[Tensor, " 3"]) -> "Blobs":
+        """The parts that have a mean ahead of a plane. Each Gaussian gets the moments of its own piece there."""
+        height = (self.mean - point) @ normal
+        has_piece = ((height > 0) & self.is_seen).view(self._layout).any(1).repeat_interleave(self.part_size)
+        along = self.axes @ normal  # (N, 3): the normal, in each Gaussian's whitened frame
+        deviation = along.norm(dim=1).clamp(min=1e-6)
+        whitened_normal = along / deviation[:, None]
+        step = (whitened_normal[:, None] @ self.axes)[:, 0]  # one standard deviation towards the plane's front
+
+        # The mass, mean and variance of a standard normal distribution that is cut off below -z.
+        z = (height / deviation).clamp(-FARTHEST_TAIL, FARTHEST_TAIL)
+        log_mass = torch.special.log_ndtr(z)
+        shift = (-0.5 * z.square() - log_mass).exp() / math.sqrt(2 * math.pi)
+        narrowing = (1 - shift * (shift + z)).sqrt()
+        pieces = replace(
+            self,
+            mean=self.mean + shift[:, None] * step,
+            axes=self.axes - (1 - narrowing)[:, None, None] * whitened_normal[:, :, None] * step[:, None],
+            log_density=self.log_density + log_mass - narrowing.log(),
+        )
+        return pieces.pick(has_piece)
 
     @property
     def _layout(self) -> tuple[int, int]:

@@ -73,6 +73,14 @@ class Gaussians(Bundle, ABC):
     def check(self, background: "Background") -> None:
         """Raises a ValueError if these cannot be drawn on that background, although their fields' shapes agree."""
 
+    def halves(self, point: Float[Tensor, " 3"], normal: Float[Tensor, " 3"]) -> tuple[Self, Self]:
+        """Of one object's Gaussians: those behind a plane, and those that its unit normal points to.
+
+        Either is empty if the plane misses the object. A subclass closes the cut, if that leaves its solids open.
+        """
+        is_ahead = (self.mean - point) @ normal > 0
+        return self.pick(~is_ahead), self.pick(is_ahead)
+
     def bounds(self) -> Float[Tensor, "2 3"]:
         """Of one object's Gaussians: the lowest and highest corner of their box."""
         reach = self.reach(torch.eye(3).to(self.mean))
@@ -89,6 +97,10 @@ class Gaussians(Bundle, ABC):
     def pick(self, rows: Bool[Tensor, " N"]) -> Self:
         """Some of one scene's Gaussians."""
         return self.map(lambda tensor: tensor[rows])
+
+    def owned_by(self, k: int) -> Self:
+        """The same Gaussians, all of them object k's."""
+        return replace(self, owner=torch.full_like(self.owner, k))
 
     def joined(self, other: Self) -> Self:
         """One scene's Gaussians, then another's."""

@@ -15,7 +15,15 @@ from torch.nn.utils.rnn import pad_sequence
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.geometry.checks import checked_pinholes, holds_rotation
-from wholepart.geometry.similarity import about_z, inverted, rotation_of, scale_of, similarity, transformed_poses
+from wholepart.geometry.similarity import (
+    about_z,
+    inverted,
+    rotation_of,
+    scale_of,
+    similarity,
+    transformed_points,
+    transformed_poses,
+)
 from wholepart.scene import Fit, Rendering, Scene
 from wholepart.scene3d.blobs import Blobs
 from wholepart.scene3d.file import conformed, open_bundle, save_bundle
@@ -28,7 +36,7 @@ from wholepart.tensors import as_tensor, stacked
 MAX_OBJECTS = 255  # Labels are stored as bytes.
 FARTHEST_EDIT = 1e4  # canonical units, of which a scene spans about two
 
-Displacement = Sequence[float] | Tensor
+Vector = Sequence[float] | Tensor
 
 
 @dataclass(repr=False, eq=False)
@@ -105,7 +113,7 @@ class Scene3D(Scene):
         presence[k] = 0
         return replace(self._with(others), presence=presence)
 
-    def move(self, k: int, by: Displacement) -> "Scene3D":
+    def move(self, k: int, by: Vector) -> "Scene3D":
         """With object k moved by a displacement (x, y, z) in the user's world."""
         rows, shift = self._rows_of(k), self._canonical_displacement(by)
         return self._with(self.gaussians.transformed(rows, similarity(torch.eye(3).to(shift), 1.0, shift)))
@@ -125,11 +133,11 @@ class Scene3D(Scene):
         foot = torch.cat([self._centre(k)[:2], self.extent(identity[2:])[k, 0]])
         return self._about(k, factor * identity, foot)
 
-    def copy(self, k: int, by: Displacement = (0, 0, 0)) -> "Scene3D":
+    def copy(self, k: int, by: Vector = (0, 0, 0)) -> "Scene3D":
         """With a copy of object k, moved `by`. The copy is the last object, number -1."""
         return self.insert(self, k, by)
 
-    def insert(self, other: "Scene3D", k: int, by: Displacement = (0, 0, 0)) -> "Scene3D":
+    def insert(self, other: "Scene3D", k: int, by: Vector = (0, 0, 0)) -> "Scene3D":
         """With object k of another scene, which becomes the last object, number -1.
 
         It keeps its size in world units, and stands on this scene's support as it stood on the other's. If the two
@@ -138,18 +146,37 @@ class Scene3D(Scene):
         self._require_single()
         if not isinstance(other, Scene3D) or not self._is_like(other):
             raise InputError("objects can be brought in only from a scene of the same model")
-        if len(self.presence) >= MAX_OBJECTS:
-            raise InputError(f"a scene holds at most {MAX_OBJECTS} objects")
         other = other.to(self.presence.device)
         added = other.gaussians_of(k)
-        added = replace(added, owner=torch.full_like(added.owner, len(self.presence)))
-        grown = replace(
-            self,
-            presence=torch.cat([self.presence, other.presence[k, None]]),
-            latent=torch.cat([self.latent, other.latent[k, None]]),
-            gaussians=self.gaussians.joined(added.transformed(added.owner >= 0, self._transform_from(other))),
-        )
-        return grown.move(-1, by)
+        added = added.transformed(added.owner >= 0, self._transform_from(other))
+        return self._appended(added, other.presence[k], other.latent[k]).move(-1, by)
+
+    def join(self, k: int, other: int) -> "Scene3D":
+        """With object `other` made a part of object k. Nothing moves, and the rest keep their numbers."""
+        own_rows, other_rows = self._rows_of(k), self._rows_of(other)
+        if own_rows.equal(other_rows):
+            raise InputError(f"object {k} cannot be joined with itself; name two objects")
+        presence = self.presence.clone()
+        presence[other] = 0
+        owner = self.gaussians.owner.masked_fill(other_rows, k % len(presence))
+        return replace(self, presence=presence, gaussians=replace(self.gaussians, owner=owner))
+
+    def cut(self, k: int, point: Vector, normal: Vector) -> "Scene3D":
+        """With object k cut in two by a plane in the user's world. Both pieces are closed, and stay where they are.
+
+        The piece that the normal points to becomes the last object, number -1.
+        """
+        rows = self._rows_of(k)
+        from_world = inverted(self.to_world)
+        origin = transformed_points(from_world, self._vector("a point", point)[None])[0]
+        direction = rotation_of(from_world) @ self._vector("a normal", normal)
+        if not direction.norm() > 0:
+            raise InputError("a plane's normal must not be zero")
+        behind, ahead = self.gaussians.pick(rows).halves(origin.float(), (direction / direction.norm()).float())
+        if not len(behind.owner) or not len(ahead.owner):
+            raise InputError("the plane misses the object, so it cuts nothing off; put it through the object")
+        rest = replace(self, gaussians=self.gaussians.pick(~rows).joined(behind))
+        return rest._appended(ahead, self.presence[k], self.latent[k])
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Writes a file that `load_scene` opens, with no need of the model."""
@@ -224,6 +251,17 @@ class Scene3D(Scene):
     def _with(self, gaussians: Gaussians) -> "Scene3D":
         return replace(self, gaussians=gaussians, background=self.background.under(gaussians))
 
+    def _appended(self, gaussians: Gaussians, presence: Float[Tensor, ""], latent: Float[Tensor, " Z"]) -> "Scene3D":
+        """With one more object. The shadows stay as they are."""
+        if len(self.presence) >= MAX_OBJECTS:
+            raise InputError(f"a scene holds at most {MAX_OBJECTS} objects")
+        return replace(
+            self,
+            presence=torch.cat([self.presence, presence[None]]),
+            latent=torch.cat([self.latent, latent[None]]),
+            gaussians=self.gaussians.joined(gaussians.owned_by(len(self.presence))),
+        )
+
     def _centre(self, k: int) -> Float[Tensor, " 3"]:
         """`position` in the canonical frame."""
         self._rows_of(k)
@@ -233,11 +271,14 @@ class Scene3D(Scene):
     def _about(self, k: int, linear: Float[Tensor, "3 3"], pivot: Float[Tensor, " 3"]) -> "Scene3D":
         return self._with(self.gaussians.transformed(self._rows_of(k), similarity(linear, 1.0, pivot - linear @ pivot)))
 
-    def _canonical_displacement(self, by: Displacement) -> Float[Tensor, " 3"]:
-        shift = as_tensor("by", by, torch.float64).to(self.presence.device)
-        if shift.shape != (3,) or not shift.isfinite().all():
-            raise InputError(f"a displacement is three finite numbers, not {by}")
-        shift = inverted(self.to_world)[:3, :3] @ shift
+    def _vector(self, what: str, values: Vector) -> Float64[Tensor, " 3"]:
+        vector = as_tensor(what, values, torch.float64).to(self.presence.device)
+        if vector.shape != (3,) or not vector.isfinite().all():
+            raise InputError(f"{what} is three finite numbers, not {values}")
+        return vector
+
+    def _canonical_displacement(self, by: Vector) -> Float[Tensor, " 3"]:
+        shift = inverted(self.to_world)[:3, :3] @ self._vector("a displacement", by)
         if shift.norm() > FARTHEST_EDIT:
             limit = FARTHEST_EDIT * float(scale_of(self.to_world))
             raise InputError(f"an object of this scene can be moved by at most {limit:.3g} units, not by {by}")

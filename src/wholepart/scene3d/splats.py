@@ -12,6 +12,7 @@ from torch.nn.functional import interpolate, normalize
 from wholepart.cameras import Cameras
 from wholepart.geometry.meshes import Discs, Mesh
 from wholepart.geometry.pinholes import Pinholes
+from wholepart.geometry.sections import cross_section
 from wholepart.rendering.sparse_splatting import FLAT, Overlaps, add_up, project, take, visible_splats
 from wholepart.scene import Rendering
 from wholepart.scene3d.gaussians import HALF_WIDTH, NO_OWNER, AlphaGaussians, Background, Gaussians
@@ -86,6 +87,24 @@ class Splats(Gaussians):
         axes = own.axes * torch.where(own._is_surfel, BLENDED_WIDENING, 1.0)[:, None, None]
         opacity = 1 - (-BLENDED_GAIN * own.log_density.exp()).exp()
         return AlphaGaussians(own.mean, axes.mT @ axes, opacity, own.colour, own.view_colour)
+
+    def halves(self, point: Float[Tensor, " 3"], normal: Float[Tensor, " 3"]) -> tuple["Splats", "Splats"]:
+        """Surfels are only a skin, so each half gets new ones on the cut, in the colour of the nearest old one."""
+        from scipy.spatial import KDTree
+
+        behind, ahead = super().halves(point, normal)
+        if not len(behind.mean) or not len(ahead.mean) or not self._is_surfel.any():
+            return behind, ahead
+        spacing = float(self.axes.detach()[self._is_surfel, 0].norm(dim=1).median()) / SURFEL_OVERLAP
+        places = cross_section(self.mesh(), point, normal, spacing)
+        nearest = KDTree(self.mean.detach().cpu().numpy()).query(places.numpy())[1]
+        rows = torch.from_numpy(nearest).to(self.owner)
+        area_normal = (spacing**2 * normal).expand(len(rows), 3)
+        face_ahead, face_behind = (
+            Splats.surfels(places.to(self.mean), side * area_normal, spacing, self.colour[rows], self.owner[rows])
+            for side in (1, -1)
+        )
+        return behind.joined(face_ahead), ahead.joined(face_behind)
 
     @property
     def _is_surfel(self) -> Tensor:
