@@ -8,6 +8,8 @@ from itertools import count, cycle
 from timing import compare, finish, python, seconds, show
 
 import wholepart
+from wholepart.viewer.pictures import picture
+from wholepart.viewer.sources import DataScene, Invention
 from wholepart.viewer.study import Study
 
 CLEVR = wholepart.read("clevr-mv:test")
@@ -34,13 +36,17 @@ def views(run: str, target: float | None) -> None:
     scored = partial(wholepart.evaluate, model, observe=[0, 3, 6])
     compare(f"{run}: evaluate, scenes", {n: partial(scored, CLEVR.subset(range(n))) for n in (12, 120)}, 1)
 
-    seen, camera, seeds = one.select([0, 3, 6]), camera.resized(128, 128), count()
-    study = Study.inferred(model, seen)
+    camera = camera.resized(128, 128)
+    seeds = count()
+    source = DataScene(CLEVR, 0, (0, 3, 6))
+    study = Study(source.open(model))
+    while study.lacks_draws:
+        study.draw_once()
     for change, job in {
-        "orbit": partial(study.picture, "image", camera, 0),
-        "orbit with uncertainty": partial(study.picture, "uncertainty", camera, 0),
-        "another scene": lambda: Study.inferred(model, seen).picture("image", camera, 0),
-        "invent": lambda: Study.invented(model, next(seeds), 0.5).picture("image", camera, 0),
+        "orbit": partial(picture, study, "image", camera),
+        "orbit with uncertainty": partial(picture, study, "uncertainty", camera),
+        "another scene": lambda: picture(Study(source.open(model)), "image", camera),
+        "invent": lambda: picture(Study(Invention(next(seeds), 0.5).open(model)), "image", camera),
     }.items():
         show(f"{run}: the viewer's work at 128x128: {change}", seconds(job, 9), "s", 0.1)
 

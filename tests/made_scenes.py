@@ -29,7 +29,7 @@ def cup(wall):
     return trimesh.creation.revolve(np.array(outline), sections=48)
 
 
-def splat_scene(cameras, to_world):
+def splat_scene(cameras, to_world, spacing=0.015):
     """A box, a ball and a tall box on a grey table."""
     meshes = [
         trimesh.creation.box([0.4, 0.2, 0.2]).apply_translation([0.4, 0, 0.1]),
@@ -37,7 +37,7 @@ def splat_scene(cameras, to_world):
         trimesh.creation.box([0.15, 0.25, 0.4]).apply_translation([-0.2, -0.4, 0.2]),
     ]
     first, second, third = (
-        surfels_of(mesh, k, 0.015, np.roll([0.8, 0.2, 0.2], k).tolist()) for k, mesh in enumerate(meshes)
+        surfels_of(mesh, k, spacing, np.roll([0.8, 0.2, 0.2], k).tolist()) for k, mesh in enumerate(meshes)
     )
     table = Table.plain(torch.full((3,), 0.5))
     return Scene3D(torch.ones(3), torch.zeros(3, 0), None, cameras, first.joined(second).joined(third), table, to_world)

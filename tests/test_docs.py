@@ -79,8 +79,9 @@ def test_the_3d_example_learns_and_is_exported_and_viewed(clevr, tmp_path, monke
     server = start_server(0)
     try:
         page = Page(server, Follower(Path("runs/balls")), clevr)
-        page._draw()
-        assert len(page.viewport.meshes) == page.study.scene.count > 0
+        page.step()
+        assert not page.problem
+        assert len(page.canvas.objects) == page.study.scene.count > 0
     finally:
         server.stop()
         del sys.modules["balls"]

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageFilter
 import wholepart
 from wholepart import InputError
 from wholepart.exporters import contents
+from wholepart.exporters.reopening import reopen
 from wholepart.folders import files_in, locked
 from wholepart.geometry.look_at import pose_of
 from wholepart.geometry.pinholes import Pinholes
@@ -215,6 +216,9 @@ def test_bare_photos_get_poses_which_are_kept_for_those_photos_only(command, wal
     for view, turns in ((1, 1), (2, 2), (3, 0)):
         mask = np.asarray(Image.open(folder / f"masks/photo {view}.png"))
         assert ((mask > 0) == np.rot90(label[view] > 0, turns)).mean() > 0.85
+
+    with pytest.warns(wholepart.DataWarning, match="pocket"):
+        assert reopen(folder).photos.view_names(0) == [f"photo {view}" for view in range(6)]
 
     monkeypatch.setattr(captures, "find_cameras", lambda *arguments: {})
     (capture,) = read_with_bare(str(photos))

@@ -1,148 +1,259 @@
-"""The viewer in a real browser, and the other ways of looking at a scene."""
+"""The viewer without a browser, and the other ways of looking at a scene."""
 
 import json
 import shutil
-import time
-from contextlib import contextmanager
+from dataclasses import replace
 from io import BytesIO
-from threading import Event, Thread
+from itertools import combinations, pairwise
 from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
 import pytest
 import torch
-from conftest import TINY
+from made_scenes import splat_scene
 from PIL import Image
-from test_scene3d import splat_scene
 
 import wholepart
+from wholepart.exporters.reopening import exports_in, reopen
 from wholepart.geometry.similarity import similarity
 from wholepart.models.config import Config
 from wholepart.models.rig import Rig
-from wholepart.runs.record import BUNDLED, find_run
+from wholepart.scene import Fit
+from wholepart.viewer.library import MAX_UNEDITED, Library
+from wholepart.viewer.pictures import MODES, picture
+from wholepart.viewer.sources import DataScene, Invention, SavedScene
+from wholepart.viewer.study import DRAWS, Original, Study
+from wholepart.viewer.work import Job, Work, attempt
 from wholepart.visualise.turntable import orbit
 
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright, path = (
-        pytest.importorskip("playwright.sync_api"),
-        shutil.which("chromium") or shutil.which("google-chrome"),
-    )
-    if path is None:
-        pytest.skip("no chromium on the PATH")
-    flags = ["--disable-background-networking", "--disable-component-update", "--enable-unsafe-swiftshader"]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=flags)
+TURN = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).double()
+TO_WORLD = similarity(TURN, 4.0, torch.zeros(3).double())
 
 
-@contextmanager
-def viewing(browser, run, data=None):
-    """Gives the viewer and its tab. The page must ask for nothing from anywhere else."""
+class Fixed(wholepart.Model):
+    """A 3D model that cannot sample and has no frame of its own."""
+
+    name, gives_3d, generative, device = "fixed", True, False, torch.device("cpu")
+
+    def __init__(self):
+        super().__init__(Config(), Rig(64, 64, None, {}, None))
+        self.inferences = 0
+
+    def stages(self):
+        return []
+
+    def _infer(self, views, *, draw):
+        if views.num_views < 3:
+            raise wholepart.InputError("too few views")
+        self.inferences += 1
+        scene = splat_scene(views.cameras[0], TO_WORLD)
+        return (scene.move(0, 0.1 * torch.randn(3)) if draw else scene).batched()
+
+
+@pytest.fixture
+def study(clevr):
+    return Study(DataScene(clevr, 0, (0, 3, 6)).open(Fixed()))
+
+
+@pytest.fixture
+def page_of():
     pytest.importorskip("viser")
-    from wholepart.viewer.following import Follower
     from wholepart.viewer.page import Page
     from wholepart.viewer.server import start_server
 
-    server, stop, tab, asked = start_server(0), Event(), browser.new_page(viewport={"width": 800, "height": 1000}), []
-    page, address = Page(server, Follower(find_run(run)), data), f"http://127.0.0.1:{server.get_port()}"
-    (thread := Thread(target=page.serve, args=[stop])).start()
-    tab.on("request", lambda request: asked.append(request.url))
-    try:
-        tab.goto(address)
-        tab.get_by_text("Invent a scene").wait_for(timeout=90_000)
-        yield page, tab
-        assert thread.is_alive()
-        assert not [url for url in asked if not url.startswith((address, "blob:", "data:"))]
-    finally:
-        tab.close()
-        stop.set()
-        thread.join()
-        server.stop()
+    server = start_server(0)
+    yield lambda model, data: Page(server, SimpleNamespace(model=model), data)
+    server.stop()
 
 
-def control(tab, label):
-    return tab.locator(f"xpath=//*[normalize-space(text())='{label}']/following::input[1]").first
+@pytest.fixture(scope="module")
+def exported(clevr, tmp_path_factory):
+    """One ball, from a folder of photos of which three were observed."""
+    folder = tmp_path_factory.mktemp("exported")
+    (folder / "photos").mkdir()
+    views, frames = clevr[0], []
+    for view in range(4):
+        Image.fromarray((255 * views.image[view]).byte().numpy()).save(folder / f"photos/IMG_{view}.png")
+        lens = dict(zip(("fl_x", "fl_y", "cx", "cy"), views.cameras.intrinsics[view].tolist(), strict=True))
+        frames.append({"file_path": f"IMG_{view}.png", "transform_matrix": views.cameras.pose[view].tolist(), **lens})
+    (folder / "photos/transforms.json").write_text(json.dumps({"frames": frames}))
+    photos = wholepart.read(folder / "photos")
+    scene = splat_scene(photos[0].select([3, 0, 2]).cameras, TO_WORLD).remove(0).remove(2)
+    wholepart.export(scene, folder / "out/table", photos=photos, metres_per_unit=0.05)
+    return folder
 
 
-def show(tab, mode):
-    control(tab, "Show").click()
-    tab.get_by_role("option", name=mode, exact=True).click()
+def test_edits_in_any_order_give_the_librarys_scene_and_are_undone_one_by_one(study):
+    scenes = [study.scene]
+    for edit in (
+        lambda: [study.edit(0, shift=(x, 0.0, 0.0)) for x in (0.1, 0.2, 0.5)],  # a drag is one step
+        lambda: study.edit(0, degrees=90),
+        lambda: study.cut(0, (0.4, -0.125, 0.1), (0, 1, 0)),
+        lambda: study.edit(1, hidden=True),
+        lambda: study.join(2, 3),
+        lambda: study.drop(0),
+    ):
+        edit()
+        scenes.append(study.scene)
+    expected = scenes[0].turn(0, 90).move(0, [0.5, 0, 0]).cut(0, [0.5, 1.6, 0.4], [-1, 0, 0])
+    torch.testing.assert_close(study.scene.box, expected.remove(1).join(2, 3).remove(0).box, equal_nan=True)
+    assert study.state.edits.keys() == {1, 2}
+    for earlier in reversed(scenes[:-1]):
+        study.undo()
+        torch.testing.assert_close(study.scene.box, earlier.box, equal_nan=True)
+    assert not study.is_edited
+    assert not study.history
 
 
-def until(condition):
-    deadline = time.monotonic() + 40
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+def test_a_refused_edit_changes_nothing(study):
+    assert "at most 400 units" in attempt(lambda: study.edit(0, shift=(1e20, 0.0, 0.0)))
+    assert "misses the object" in attempt(lambda: study.cut(0, (0, 0, 5), (0, 0, 1)))
+    assert "no longer in the scene" in attempt(lambda: study.drop(7))
+    assert "Your edits are kept" in attempt(lambda: 1 / 0)
+    assert not study.is_edited
+    assert not study.history
 
 
-def canvas(tab):
-    return np.asarray(
-        Image.open(BytesIO(tab.screenshot(clip={"x": 0, "y": 300, "width": 400, "height": 400}))).convert("RGB")
-    ).astype(int)
+def test_copies_stand_in_free_places_on_the_support(study):
+    study.edit(1, hidden=True)
+    study.edit(0, shift=(0.0, 0.0, 2.0), degrees=30)
+    copies = [study.copy(0) for _ in range(4)]
+    study.edit(1, hidden=False)
+    boxes = study.scene.box
+    for (low, high), (other_low, other_high) in combinations(boxes[:, :, :2], 2):
+        assert (low > other_high).any() or (high < other_low).any()
+    assert boxes[copies, 0, 2].abs().max() < 0.01
 
 
-def test_objects_are_picked_edited_and_downloaded(browser, clevr):
-    with viewing(browser, "welis3d-clevr-mv", clevr) as (page, tab):
-        tab.get_by_text("6 objects, inferred").wait_for()
-        until(lambda: (np.ptp(canvas(tab), axis=2) > 60).sum() > 500)
-        blue = np.argwhere((picture := canvas(tab))[..., 2] > 1.3 * picture[..., 0] + 20)
-        row, column = np.median(blue, 0)
-        tab.mouse.click(column, row + 300)
-        until(lambda: page.chosen is not None)
-        before = page.study.scene.position[k := page.chosen].cpu()
-        control(tab, "Moved by").fill("1.5")
-        until(lambda: torch.allclose(page.study.scene.position[k].cpu(), before + torch.tensor([1.5, 0, 0]), atol=0.01))
-        tab.get_by_role("button", name="Copy").click()
-        tab.get_by_text("7 objects").wait_for()
-        control(tab, "Hidden").click()
-        tab.get_by_text("6 objects").wait_for()
-        with tab.expect_download() as download:
-            tab.get_by_text("Download the export").click()
-        index = json.loads(ZipFile(download.value.path()).read("scene.json"))
-        assert index["objects"][k]["position"][0] == pytest.approx(float(before[0]) + 1.5, abs=0.01)
-
-        pictures = [canvas(tab)]
-        for mode in ("image", "labels", "depth", "single object", "uncertainty"):
-            show(tab, mode)
-            until(lambda: all(np.abs(canvas(tab) - earlier).mean() > 1 for earlier in pictures[-1:]))
-            pictures.append(canvas(tab))
-        control(tab, "Observed views").fill("0,<b>12</b>")
-        tab.get_by_text("cannot read '0,<b>12</b>' as views").wait_for()
+def test_edited_scenes_are_kept_and_others_are_not_inferred_twice(clevr):
+    library, sources = Library(model := Fixed()), [DataScene(clevr, n, (0, 3, 6)) for n in range(MAX_UNEDITED + 2)]
+    library.open(sources[0])
+    library.study.drop(0)
+    for source in [*sources[1:], sources[-2], sources[0]]:
+        library.open(source)
+    assert (library.study.scene.count, model.inferences, library.edited) == (2, len(sources), sources[:1])
+    library.model = newer = Fixed()
+    library.reopen()
+    assert newer.inferences == 0
+    library.open(sources[-1])
+    assert newer.inferences == 1
 
 
-def test_orbiting_inventing_and_sliding(browser):
-    with viewing(browser, "welis-clevr-mv") as (page, tab):
-        until(lambda: (np.ptp(canvas(tab), axis=2) > 40).sum() > 200)
-        before = canvas(tab)
-        tab.mouse.move(100, 500)
-        tab.mouse.down()
-        tab.mouse.move(300, 500, steps=2)
-        tab.mouse.up()
-        until(lambda: np.abs(canvas(tab) - before).mean() > 1)
-        tab.get_by_role("slider").last.press("End")
-        until(lambda: page.blend.value == 1 and page.work.empty() and page.described is page.study)
-        time.sleep(0.5)
-        slid = page.study
-        tab.get_by_text("Invent a scene").click()
-        until(lambda: page.study is not slid)
-        torch.testing.assert_close(page.study.base.global_latent, slid.base.global_latent)
+def test_only_jobs_that_follow_each_other_are_merged_and_typing_waits():
+    work = Work()
+    for name, key in [("a", 1), ("b", 1), ("c", 2), ("d", 1)]:
+        work.put(Job(print, name, key))
+    work.put(Job(print, "typed", delay=60))
+    assert [job.busy for job in iter(work.take, None)] == ["b", "c", "d"]
+    work.put(Job(print, "clicked"))
+    assert [job.busy for job in iter(work.take, None)] == ["typed", "clicked"]
 
 
-def test_an_uploaded_image_is_counted_and_a_run_is_followed(browser, tmp_path):
-    run = shutil.copytree(BUNDLED / "gmioo-rgb3-shapes", tmp_path / "run")
-    Image.fromarray(wholepart.read("rgb1-shapes-separate:four").arrays([0])["image"][0, 0]).save(tmp_path / "four.png")
-    with viewing(browser, run) as (page, tab):
-        tab.locator("input[type=file]").set_input_files(tmp_path / "four.png")
-        tab.get_by_text("4 objects, inferred").wait_for()
-        tab.locator("input[type=file]").set_input_files(run / "run.json")
-        tab.get_by_text("cannot read the picture run.json").wait_for()
-        earlier = page.study.model
-        wholepart.train("gmioo", "rgb3-shapes", run, steps=2, force=True, **TINY)
-        tab.get_by_text("finished: 2 steps").wait_for()
-        until(lambda: page.study.model is not earlier and page.curves.visible)
+def test_each_picture_has_a_key_that_is_true(study, clevr):
+    camera = clevr[0].cameras.select([1])
+    assert "object 3" in picture(study, "labels", camera).key
+    rendering = study.scene.render(camera)
+    near = float(rendering.depth[rendering.label > 0].min()) - 0.3 * 4
+    assert f"near: {near:.3g} units" in picture(study, "depth", camera).key
+    in_metres = Study(replace(study.original, metres_per_unit=0.01))
+    assert f"near: {near / 100:.3g} m" in picture(in_metres, "depth", camera).key
+    while study.lacks_draws:
+        study.draw_once()
+    shown = picture(study, "uncertainty", camera)
+    assert study.original.model.inferences == 1 + DRAWS
+    assert "unsure: 0." in shown.key
+    assert shown.image[..., 1].max() > 0.85  # the bright end of its colours
+
+
+def test_every_mode_shows_an_empty_scene(study, clevr):
+    empty = Study(Original(study.scene.remove(0).remove(1).remove(2), "invented"))
+    for mode in MODES:
+        assert picture(empty, mode, clevr[0].cameras.select([1])).image.isfinite().all()
+
+
+@pytest.mark.parametrize("run", ["welis3d-clevr-mv", "welis-clevr-mv"])
+def test_the_slider_goes_smoothly_to_the_next_seeds_scene(run):
+    model = wholepart.load(run)
+    camera = model.rig.cameras().select([0]).resized(32, 32)
+    shares = [0, 0.001, 0.25, 0.5, 0.75, 0.999, 1]
+    images = [Invention(2, share).open(model).scene.render(camera).image for share in shares]
+    torch.testing.assert_close(images[-1], model.sample(1, seed=3)[0].render(camera).image)
+    whole = (images[0] - images[-1]).abs().mean()
+    steps = [float((first - second).abs().mean() / whole) for first, second in pairwise(images)]
+    assert max(steps[0], steps[-1]) < 0.02
+    assert max(steps) < 0.6
+
+
+def test_an_export_opens_with_its_photos_and_is_exported_again_under_their_names(exported):
+    assert exports_in(exported / "out") == exports_in(exported / "out/table") == [exported / "out/table"]
+    assert not exports_in(exported / "photos")
+    assert reopen(exported / "out/table").observed == [3, 0, 2]
+    study = Study(SavedScene(exported / "out/table").open(None))
+    archive = ZipFile(BytesIO(study.archive()))
+    index = json.loads(archive.read("scene.json"))
+    assert (index["name"], index["scale"]) == ("table", {"known": True, "metres_per_unit": 0.05})
+    assert archive.read("masks/IMG_1.png") == (exported / "out/table/masks/IMG_1.png").read_bytes()
+    index = json.loads(ZipFile(BytesIO(study.archive("tallest=12cm"))).read("scene.json"))
+    assert index["scale"]["metres_per_unit"] == pytest.approx(0.1, rel=0.05)
+
+
+@pytest.mark.parametrize("source", [None, {"data": "gone", "scene": 0}, {"data": "clevr-mv", "scene": 10**6}, "moved"])
+def test_an_export_whose_photos_are_gone_or_changed_opens_without_them(exported, tmp_path, source):
+    folder = shutil.copytree(exported, tmp_path / "copy") / "out/table"
+    if source == "moved":
+        poses = json.loads((path := tmp_path / "copy/photos/transforms.json").read_text())
+        poses["frames"][0]["transform_matrix"][0][3] += 0.1
+        path.write_text(json.dumps(poses))
+        source = {"data": str(path.parent), "scene": 0}
+    index = json.loads((folder / "scene.json").read_text())
+    (folder / "scene.json").write_text(json.dumps(index | {"source": source}))
+    original = SavedScene(folder).open(None)
+    assert (original.photos, original.scene.count, original.metres_per_unit) == (None, 1, 0.05)
+    assert "photos were not found" in original.note
+
+
+def test_the_command_says_what_it_cannot_open(refused, exported, study, tmp_path):
+    pytest.importorskip("viser")
+    refused("shown as it was saved", "view", "tabletop3d-toys", exported / "out", "--observe", "0,1")
+    refused("has no cameras", "view", "tabletop3d-toys", exported / "photos/IMG_0.png")
+    with pytest.raises(wholepart.InputError, match="no objects were written"):
+        wholepart.export(replace(study.scene, fit=Fit(torch.tensor(1.0), torch.tensor(0.5))), tmp_path / "out")
+    refused("an export without objects", "view", tmp_path / "out")
+
+
+def test_a_model_that_cannot_sample_is_edited_in_each_scenes_own_world(page_of, clevr):
+    with pytest.raises(wholepart.InputError, match="name the DATA"):
+        page_of(Fixed(), None)
+    page = page_of(Fixed(), clevr)
+    page.step()
+    assert page.canvas.objects.keys() == {0, 1, 2}
+    np.testing.assert_allclose(page.canvas.objects[0].position, [0.4, 0, 0.1], atol=0.01)
+    page.objects.choose(0)
+    page.objects.arrows.controls.position = (0.9, 0.0, 0.1)
+    page.objects._ask_drag()
+    page.step()
+    np.testing.assert_allclose(page.study.scene.position[0], [0, 3.6, 0.4], atol=0.04)
+    np.testing.assert_allclose(page.canvas.objects[0].position, [0.9, 0, 0.1], atol=0.01)
+    page.sources.observed.value = "0,1"
+    page.sources._ask_data()
+    page.step()
+    assert page.problem == "too few views"
+    assert page.study.is_edited
+
+
+def test_a_scene_that_does_not_fit_is_shown_with_a_warning_and_exported_only_if_that_is_allowed(page_of, clevr):
+    class Misfit(Fixed):
+        def _infer(self, views, *, draw):
+            return replace(super()._infer(views, draw=draw), fit=Fit(torch.ones(1), torch.zeros(1)))
+
+    page = page_of(Misfit(), clevr)
+    page.step()
+    assert "does not explain its views" in page.status.content
+    assert page.objects.download.disabled
+    page.objects.allow_misfit.value = True
+    page.step()
+    assert not page.objects.download.disabled
 
 
 def test_only_this_machines_own_pages_can_connect():
@@ -183,43 +294,3 @@ def test_scenes_and_renderings_are_pictures_in_a_notebook():
     scenes = wholepart.load("welis3d-clevr-mv").sample(2, seed=0)
     one, two, rendered = (Image.open(BytesIO(thing._repr_png_())) for thing in (scenes[0], scenes, scenes[0].render()))
     assert one.height == rendered.height < two.height
-
-
-def test_a_3d_model_that_cannot_sample_and_has_no_frame_is_edited_in_each_scenes_own_world(clevr):
-    pytest.importorskip("viser")
-    from wholepart.viewer.page import Page
-    from wholepart.viewer.server import start_server
-
-    class Fixed(wholepart.Model):
-        name, gives_3d, generative, device = "fixed", True, False, torch.device("cpu")
-
-        def stages(self):
-            return []
-
-        def _infer(self, views, *, draw):
-            if views.num_views < 3:
-                raise wholepart.InputError("too few views")
-            turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).double()
-            return splat_scene(views.cameras[0], similarity(turn, 4.0, torch.zeros(3).double())).batched()
-
-    run = SimpleNamespace(model=Fixed(Config(), Rig(64, 64, None, {}, None)))
-    server = start_server(0)
-    try:
-        with pytest.raises(wholepart.InputError, match="name the DATA"):
-            Page(server, run, None)
-        page = Page(server, run, clevr)
-        page._choose(0)
-        page._draw()
-        assert page.viewport.meshes.keys() == {0, 1, 2}
-        np.testing.assert_allclose(page.viewport.meshes[0].position, [0.4, 0, 0.1], atol=0.01)
-        page._dragged((0.9, 0.0, 0.1))
-        page._edit()
-        np.testing.assert_allclose(page.study.scene.position[0], [0, 3.6, 0.4], atol=0.04)
-        browser_camera = SimpleNamespace(position=np.array([0.0, 0, 3]), wxyz=np.array([0.0, 1, 0, 0]), fov=0.8)
-        cameras = page.viewport.cameras(page.study, browser_camera, 64, 1.0)
-        assert page.study.picture("image", cameras, 0)[32, 56].tolist() == pytest.approx([0.8, 0.2, 0.2], abs=0.1)
-        assert "object-3.glb" in ZipFile(BytesIO(page.study.archive())).namelist()
-        page.observed.value = "0,1"
-        assert page._attempt(page._use_data) == "too few views"
-    finally:
-        server.stop()

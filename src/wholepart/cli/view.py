@@ -3,29 +3,45 @@
 import time
 import webbrowser
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from threading import Event
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from wholepart.cli.common import Run, parse
+from wholepart.cli.common import Iterations, NoDepth, Region, Support, load_model, parse
 from wholepart.errors import InputError
 from wholepart.memory import keep_freed_memory
-from wholepart.runs.record import Record, find_run
+from wholepart.runs.record import RECORD, Record, find_run
+
+if TYPE_CHECKING:
+    from wholepart.data.scene_set import SceneSet
+    from wholepart.viewer.source_panel import Data
+
+RunOrExport = Annotated[
+    str, tyro.conf.arg(metavar="RUN", help="A run folder, bundled weights, or a folder that split or export wrote.")
+]
 
 
 def view(
-    run: Run,
+    run: RunOrExport,
     data: Annotated[str | None, tyro.conf.arg(metavar="DATA")] = None,
     /,
+    observe: Annotated[str | None, tyro.conf.arg(metavar="0,3,6")] = None,
+    iterations: Iterations = None,
+    no_depth: NoDepth = False,
+    support: Support = None,
+    region: Region = None,
     port: int = 8080,
     browser: bool = False,
 ) -> None:
-    """Open a page on this machine to look at scenes, edit them and invent new ones. It follows a run that is training.
+    """Open a page on this machine to look at scenes, mend them and invent new ones. It follows a run that is training.
 
     Args:
-        data: The scenes to look at. By default the test split of the run's own set, if that needs no download.
+        data: The scenes to look at. By default a named set that suits the run, if that needs no download.
+        observe: The views that the model sees at first. The page can change them.
         port: The first port to try.
         browser: Also open the page in the default browser.
     """
@@ -33,30 +49,29 @@ def view(
         raise InputError("the viewer is not installed; run 'pip install \".[view]\"' in the checkout")
     if not 0 <= port < 1 << 16:
         raise InputError(f"a port is a number from 0 to 65535, not {port}")
-    folder = find_run(run)
 
-    from wholepart.data import bundled
-    from wholepart.data.generators import sprites
-    from wholepart.data.sources import read
-    from wholepart.runs.weights import WEIGHTS
     from wholepart.viewer.following import Follower
     from wholepart.viewer.page import Page
     from wholepart.viewer.server import HOST, start_server
 
     keep_freed_memory()
-    record = Record.read(folder)
-    own, _, split = record.data["name"].partition(":")
-    if data is None and split and own in (*bundled.NAMES, *sprites.NAMES) and "mnist" not in own:
-        data = own
-    scenes = None if data is None else read(data)
-    if not record.finished and not (folder / WEIGHTS).exists():
-        print(f"waiting for the first checkpoint of {folder}, which training writes after a minute", flush=True)
-        while not (folder / WEIGHTS).exists():
-            time.sleep(0.5)
-    follower = Follower(folder)
+    follower: Follower | None = None
+    scenes: Data | None
+    if scenes := _exports(run, data):
+        if no_depth or any(flag is not None for flag in (observe, iterations, support, region)):
+            raise InputError("an export is shown as it was saved; to infer with these flags, give RUN and the capture")
+    else:
+        folder = find_run(run)
+        scenes = _scenes(folder, data)
+        _wait_for_weights(folder)
+        flags: dict[str, Any] = {"iterations": iterations, "no_depth": no_depth, "support": support, "region": region}
+        follower = Follower(folder, partial(load_model, str(folder), **flags))
+        if follower.model.gives_3d and scenes is not None and "intrinsics" not in scenes.fields:
+            raise InputError(f"{scenes.name} has no cameras; 'wholepart split' finds them, and its folder opens here")
+
     server = start_server(port)
     try:
-        page, address = Page(server, follower, scenes), f"http://{HOST}:{server.get_port()}"
+        page, address = Page(server, follower, scenes, observe), f"http://{HOST}:{server.get_port()}"
         print(f"open {address} in a browser; Ctrl-C stops the viewer", flush=True)
         if browser:
             webbrowser.open(address)
@@ -64,6 +79,36 @@ def view(
             page.serve(Event())
     finally:
         server.stop()
+
+
+def _exports(run: str, data: str | None) -> list[Path]:
+    """The exported scenes in the folder that was named last. A run may hold exports, and is still a run."""
+    from wholepart.exporters.reopening import exports_in
+
+    folder = Path(data or run).expanduser()
+    return [] if (folder / RECORD).is_file() else exports_in(folder)
+
+
+def _scenes(run: Path, data: str | None) -> "SceneSet | None":
+    from wholepart.data import bundled
+    from wholepart.data.generators import sprites, toy_set
+    from wholepart.data.sources import read
+
+    if data is not None:
+        return read(data)
+    own, _, split = Record.read(run).data["name"].partition(":")
+    if own in toy_set.NAMES:
+        return read("household")
+    return read(own) if split and own in (*bundled.NAMES, *sprites.NAMES) and "mnist" not in own else None
+
+
+def _wait_for_weights(run: Path) -> None:
+    from wholepart.runs.weights import WEIGHTS
+
+    if not Record.read(run).finished and not (run / WEIGHTS).exists():
+        print(f"waiting for the first checkpoint of {run}, which training writes after a minute", flush=True)
+        while not (run / WEIGHTS).exists():
+            time.sleep(0.5)
 
 
 def main(words: list[str]) -> None:

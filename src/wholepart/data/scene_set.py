@@ -84,6 +84,10 @@ class SceneSet(Dataset[Views]):
         """Open files stay behind, so that a DataLoader's workers can be sent a set."""
         return {name: value for name, value in vars(self).items() if name != "fields"}
 
+    def source_number(self, scene: int) -> int:
+        """A scene's number in the source, before any `subset`."""
+        return self._rows[scene]
+
     def scene_name(self, scene: int) -> str | None:
         """What the source calls a scene. It can name a file, and no other scene of the source has it."""
         return self._provenance.scene_name(self._rows[scene])

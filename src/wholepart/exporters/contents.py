@@ -75,6 +75,7 @@ def write_contents(
         "offset": offset.tolist(),
         "objects": object_entries(on_cpu, bodies, scale),
         "masks": list(mask_files(photos).values()),
+        "source": photos.origin,
     }
     write_overview(folder / OVERVIEW, f"{name}: {summary(index)}", scene, photos)
     write_index(folder, index)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import abspath
 
 import numpy as np
 import torch
@@ -54,6 +55,14 @@ class Photos:
     def size(self) -> Size:
         assert self.cameras.size is not None
         return self.cameras.size
+
+    @property
+    def origin(self) -> dict[str, str | int] | None:
+        """What `read` takes to find these photos again, from any folder, and their scene's number there."""
+        if not isinstance(self.source, SceneSet):
+            return None
+        name = self.source.name
+        return {"data": abspath(name) if self.source.source_paths() else name, "scene": self.source.source_number(0)}
 
     def images(self, views: list[int], size: Size) -> Float[Tensor, "V H W 3"] | None:
         """None if there are only cameras."""

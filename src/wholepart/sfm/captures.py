@@ -66,7 +66,7 @@ class BareCapture:
             message = f"{len(unplaced)} photos of {self.origin} could not be placed, and get no masks: {some(unplaced)}"
             warnings.warn(message, DataWarning, stacklevel=2)
         capture = transforms.transforms_capture(Folder(folder), [folder / POSES_FILE])
-        return read_captures(str(self.origin), [replace(capture, name=self.name)], "photos with poses from COLMAP")
+        return read_captures(str(folder), [replace(capture, name=self.name)], "photos with poses from COLMAP")
 
     def _write_poses(self, folder: Path, digest: str, progress: Progress) -> None:
         photos = self.photos or [Photo.open(path) for path in write_frames(self.origin, folder / "frames", progress)]

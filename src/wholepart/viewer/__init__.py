@@ -1,1 +1,1 @@
-"""The browser page. `study` holds what is looked at, and `page` and `viewport` show it."""
+"""The browser page. A `source` opens as a `study`, which `page` shows with its panels, its `canvas` and each `tab`."""

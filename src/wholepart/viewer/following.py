@@ -1,5 +1,6 @@
 """A run folder that may still be training."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from wholepart.models.base import Model
@@ -9,15 +10,18 @@ from wholepart.training.monitor import METRICS, read_rows
 
 
 class Follower:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.stamps = folder, dict[str, tuple[int, int]]()
+    def __init__(self, folder: Path, load_model: Callable[[], Model] | None = None) -> None:
+        """`load_model` reads the folder's weights, with any settings of the user's."""
+        self.folder = folder
+        self.stamps = dict[str, tuple[int, int]]()
+        self.load_model = load_model or (lambda: load(folder, best_device()))
         self.changed(WEIGHTS)
-        self.model: Model = load(folder, best_device())
+        self.model = self.load_model()
 
     def refresh(self) -> bool:
         """Loads the weights if they have changed, and says whether they had."""
         if changed := self.changed(WEIGHTS):
-            self.model = load(self.folder, best_device())
+            self.model = self.load_model()
         return changed
 
     def progress(self) -> str:
@@ -34,5 +38,6 @@ class Follower:
         """Whether a file of the run was written since this was last asked."""
         if not (path := self.folder / name).exists():
             return False
-        before, self.stamps[name] = self.stamps.get(name), (path.stat().st_ino, path.stat().st_mtime_ns)
+        before = self.stamps.get(name)
+        self.stamps[name] = (path.stat().st_ino, path.stat().st_mtime_ns)
         return before != self.stamps[name]

@@ -1,146 +1,231 @@
-"""What the viewer looks at: a scene that was inferred, uploaded or invented, with the user's edits."""
+"""What the viewer looks at: a scene as it came, and the user's edits of it, each of which can be undone."""
 
 import math
 import tempfile
-import warnings
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from io import BytesIO
+from itertools import count
 from pathlib import Path
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
-import numpy as np
 import torch
-from matplotlib import colormaps
+from jaxtyping import Float, UInt8
+from numpy import ndarray
 from torch import Tensor
 
-from wholepart.cameras import Cameras
-from wholepart.data.readers.files import load
-from wholepart.errors import InputError, SlotsFullWarning
-from wholepart.evaluation.uncertainty import uncertainty
+from wholepart.data.scene_set import SceneSet
+from wholepart.errors import InputError
 from wholepart.exporters.folder import export
+from wholepart.exporters.scale import metres_in
+from wholepart.exporters.solids import HOVER
 from wholepart.geometry.frame import Frame
 from wholepart.models.base import Model
 from wholepart.scene import Scene
 from wholepart.scene3d.scene import Scene3D
-from wholepart.sheets import colour_labels
-from wholepart.views import Views
 
-DRAWS, SPREAD = 3, 0.3  # from the posterior; the standard deviation that is drawn brightest
-SEEN_SIDE = 512
+DRAWS = 3  # from the posterior, for the uncertainty
+MAX_UNDO = 50
+FARTHEST_MOVE = 100  # canonical units, of which a scene spans about two
+# The search for a free place for a copy. Lengths are in canonical units.
+COPY_GAP = 0.03
+COPY_STEP = 0.05
+COPY_DIRECTIONS = 24
+
+Vector = tuple[float, float, float]
 
 
-@dataclass
+@dataclass(frozen=True)
+class Original:
+    """A scene before any edit, and what is known of where it came from."""
+
+    scene: Scene
+    origin: str
+    """In a word or two."""
+    _: KW_ONLY
+    model: Model | None = None
+    name: str = "scene"
+    note: str = ""
+    thumbnails: UInt8[ndarray, "V H W 3"] | None = None
+    """The photos of the scene's own valid cameras."""
+    photos: SceneSet | None = None
+    view_names: list[str] | None = None
+    metres_per_unit: float | None = None
+    """These three are as `export` takes them."""
+    draw: Callable[[int], Scene] | None = None
+    """From a seed to a sample of the posterior."""
+
+
+@dataclass(frozen=True)
 class Edit:
-    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    shift: Vector = (0.0, 0.0, 0.0)
     """In the user's world."""
     degrees: float = 0.0
     hidden: bool = False
 
 
+@dataclass(frozen=True)
+class State:
+    base: Scene
+    """With the objects that were copied, joined, cut and dropped."""
+    edits: Mapping[int, Edit]
+    """Of each of its objects. They stay apart from it, so that the controls can show them and take them back."""
+
+
 class Study:
-    def __init__(self, model: Model, base: Scene, seen: Views | None = None) -> None:
-        self.model, self.base, self.scene, self.seen = model, base, base, seen
-        self.edits = {k: Edit() for k in base.present.nonzero()[:, 0].tolist()}
-
-    @staticmethod
-    def inferred(model: Model, seen: Views) -> "Study":
-        with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):  # `caption` says so
-            return Study(model, model.infer(seen), seen)
-
-    @staticmethod
-    def uploaded(model: Model, name: str, content: bytes) -> "Study":
-        picture = load(BytesIO(content), name=name)
-        picture.thumbnail((SEEN_SIDE, SEEN_SIDE))
-        return Study.inferred(model, Views(np.asarray(picture)))
-
-    @staticmethod
-    def invented(model: Model, seed: int, blend: float) -> "Study":
-        """With a global latent, that goes from this seed's to the next one's on a circle, which keeps it typical."""
-        first = model.sample(1, seed=seed)
-        if first.global_latent is None:
-            return Study(model, first[0])
-        a, b = (
-            torch.randn(first.global_latent.shape, generator=torch.Generator().manual_seed(seed + i)) for i in (0, 1)
-        )
-        whole = math.cos(blend * math.pi / 2) * a + math.sin(blend * math.pi / 2) * b
-        return Study(model, model.generate(whole, seed=seed)[0])
+    def __init__(self, original: Original) -> None:
+        self.original = original
+        self.scene = original.scene
+        """With all edits."""
+        self.state = State(self.scene, {k: Edit() for k in self.scene.present.nonzero()[:, 0].tolist()})
+        self.history: deque[State] = deque(maxlen=MAX_UNDO)
+        self.draws: list[Scene] = []
+        self._gesture: object = None
 
     @cached_property
     def frame(self) -> Frame:
         """A 3D scene's own canonical frame, or else that of the model's training cameras."""
-        if not isinstance(self.base, Scene3D):
-            return training_frame(self.model)
-        cameras = self.base.cameras
-        assert cameras.pose is not None
-        return Frame.of_transform(self.base.to_world, cameras.pose[cameras.valid, :3, 3])
+        scene = self.original.scene
+        model = self.original.model
+        if isinstance(scene, Scene3D):
+            assert scene.cameras.pose is not None
+            return Frame.of_transform(scene.to_world, scene.cameras.pose[scene.cameras.valid, :3, 3])
+        assert model is not None
+        return Frame(**model.rig.frame) if model.rig.frame else Frame([0.0, 0.0, 0.0], torch.eye(3).tolist(), 1.0, 2.5)
+
+    @property
+    def is_edited(self) -> bool:
+        return self.scene is not self.original.scene
+
+    @property
+    def fits(self) -> bool:
+        return self.scene.fit is None or bool(self.scene.fit.ok)
 
     @property
     def caption(self) -> str:
-        count, origin = int(self.scene.count), "invented" if self.seen is None else "inferred"
-        full = self.seen is not None and bool(self.base.full)
-        return f"{count} object{'s' * (count != 1)}, {origin}" + "; every slot is in use" * full
+        objects = int(self.scene.count)
+        is_full = self.original.draw is not None and bool(self.scene.full)
+        words = f"{objects} object{'s' * (objects != 1)}, {self.original.origin}" + ", edited" * self.is_edited
+        return words + "; every slot is in use" * is_full
 
-    def apply_edits(self) -> None:
-        scene = self.base
-        assert isinstance(scene, Scene3D)
-        for k, edit in self.edits.items():
-            if edit.hidden:
-                scene = scene.remove(k)
-            elif edit != Edit():
-                scene = scene.turn(k, edit.degrees).move(k, edit.shift)
-        self.scene = scene
+    def draw_once(self) -> None:
+        """Adds a sample of the posterior to `draws`. It costs an inference."""
+        assert self.original.draw is not None
+        self.draws.append(self.original.draw(len(self.draws)))
+
+    @property
+    def lacks_draws(self) -> bool:
+        return self.original.draw is not None and len(self.draws) < DRAWS
+
+    def edit(self, k: int, **changes: Any) -> None:
+        """Sets fields of object k's `Edit`. A run of changes to the same fields is undone as one."""
+        before = self._edit_of(k)
+        after = replace(before, **changes)
+        if not math.hypot(*after.shift) <= (limit := FARTHEST_MOVE * self.frame.unit):
+            raise InputError(f"An object of this scene can be moved by at most {limit:.3g} units.")
+        if after != before:
+            gesture = None if "hidden" in changes else (k, *changes)
+            self._change(self.state.base, {k: after}, gesture)
 
     def copy(self, k: int) -> int:
-        """Puts a copy beside object k, and gives its number."""
-        assert isinstance(self.base, Scene3D)
-        width, across = self.base.box[k].diff(dim=0).norm().item(), np.array(self.frame.axes)[:, 0]
-        self.base = self.base.copy(k)
-        shift = np.add(self.edits[k].shift, 0.8 * width * across).tolist()
-        self.edits[new := len(self.base.presence) - 1] = Edit(tuple(shift), self.edits[k].degrees)
-        self.apply_edits()
+        """Puts a copy of object k in the nearest free place, and gives its number."""
+        edit = self._edit_of(k)
+        shift = self.frame.transform[:3, :3] @ _way_to_free_place(self._placed(*self.state.edits), k).double()
+        x, y, z = (shift + torch.tensor(edit.shift)).tolist()
+        base = self._base.copy(k)
+        self._change(base, {(new := len(base.presence) - 1): Edit((x, y, z), edit.degrees)})
         return new
 
-    def archive(self) -> bytes:
-        """The export of the edited scene, as a ZIP file."""
-        with tempfile.TemporaryDirectory() as folder, ZipFile(file := BytesIO(), "w", ZIP_DEFLATED) as archive:
-            export(self.scene, folder)
-            for path in sorted(Path(folder).rglob("*")):
+    def join(self, k: int, other: int) -> None:
+        self._change(self._placed(k, other).join(k, other), {k: Edit()})
+
+    def cut(self, k: int, point: Vector, normal: Vector) -> int:
+        """By a plane in the canonical frame. Gives the number of the new piece."""
+        in_world = self.frame.to_world(torch.tensor(point, dtype=torch.float64))
+        base = self._placed(k).cut(k, in_world, self.frame.transform[:3, :3] @ in_world.new_tensor(normal))
+        self._change(base, {k: Edit(), (new := len(base.presence) - 1): Edit()})
+        return new
+
+    def drop(self, k: int) -> None:
+        self._edit_of(k)
+        self._change(self._base.remove(k), {})
+
+    def undo(self) -> None:
+        if self.history:
+            self.state = self.history.pop()
+            self._gesture = None
+            self.scene = _edited(self.state)
+
+    def archive(self, scale: str = "") -> bytes:
+        """The export of the edited scene, as a ZIP file. `scale` is a unit or a known length, or else the data's."""
+        original = self.original
+        is_length = "=" in scale
+        metres_per_unit = None if is_length else metres_in(scale) if scale.strip() else original.metres_per_unit
+        with tempfile.TemporaryDirectory() as scratch, ZipFile(file := BytesIO(), "w", ZIP_DEFLATED) as archive:
+            export(
+                self.scene,
+                folder := Path(scratch, original.name),
+                photos=original.photos,
+                names=original.view_names,
+                metres_per_unit=metres_per_unit,
+                known_length=scale if is_length else None,
+                allow_misfit=True,
+            )
+            for path in sorted(folder.rglob("*")):
                 archive.write(path, path.relative_to(folder))
         return file.getvalue()
 
-    def picture(self, mode: str, cameras: Cameras, chosen: int | None) -> Tensor:
-        """One camera's view, (H, W, 3) in [0, 1]."""
-        if mode == "uncertainty":
-            return _coloured(uncertainty(self._draws, cameras)[0].sqrt() / SPREAD, "magma")
-        rendering = self.scene.render(cameras, layers=mode == "single object").to("cpu")
-        if mode == "labels":
-            return colour_labels(rendering.label[0])
-        if mode == "depth":
-            if rendering.depth is not None and isinstance(self.scene, Scene3D):
-                return _coloured(1 - 0.5 * rendering.depth[0] / (self.frame.unit * self.frame.distance), "turbo")
-            if rendering.order is None:
-                raise InputError(f"this {self.model.name} model has no depth and no order")
-            nearness = torch.cat([torch.zeros(1), 1 - rendering.order[0] / (self.scene.count.cpu() + 1)])
-            return _coloured(nearness[rendering.label[0]], "turbo")
-        if mode == "single object":
-            if chosen is None:
-                raise InputError("there is no object to show")
-            alpha = rendering.amodal[0, chosen, ..., None]
-            return alpha * rendering.appearance[0, chosen] + (1 - alpha) * rendering.background[0]
-        return rendering.image[0]
+    @property
+    def _base(self) -> Scene3D:
+        assert isinstance(self.state.base, Scene3D)
+        return self.state.base
 
-    @cached_property
-    def _draws(self) -> list[Scene]:
-        if self.seen is None:
-            raise InputError("an invented scene has no uncertainty")
-        return [self.model.infer(self.seen, seed=seed) for seed in range(DRAWS)]
+    def _edit_of(self, k: int) -> Edit:
+        if k not in self.state.edits:
+            raise InputError(f"Object {k + 1} is no longer in the scene.")
+        return self.state.edits[k]
+
+    def _placed(self, *objects: int) -> Scene3D:
+        """The base, with these objects where the user has put them, even if they are hidden."""
+        scene = _edited(State(self._base, {k: replace(self._edit_of(k), hidden=False) for k in objects}))
+        assert isinstance(scene, Scene3D)
+        return scene
+
+    def _change(self, base: Scene, edits: Mapping[int, Edit], gesture: object = None) -> None:
+        """Nothing changes if an edit is refused."""
+        state = State(base, {k: edit for k, edit in {**self.state.edits, **edits}.items() if base.present[k]})
+        self.scene = _edited(state)
+        if gesture is None or gesture != self._gesture:
+            self.history.append(self.state)
+        self.state = state
+        self._gesture = gesture
 
 
-def training_frame(model: Model) -> Frame:
-    """If the training cameras had no poses, one that suits the canvas."""
-    return Frame(**model.rig.frame) if model.rig.frame else Frame([0.0, 0.0, 0.0], np.eye(3).tolist(), 1.0, 2.5)
+def _edited(state: State) -> Scene:
+    scene = state.base
+    for k, edit in state.edits.items():
+        if edit != Edit():
+            assert isinstance(scene, Scene3D)
+            scene = scene.remove(k) if edit.hidden else scene.turn(k, edit.degrees).move(k, edit.shift)
+    return scene
 
 
-def _coloured(values: Tensor, name: str) -> Tensor:
-    return torch.from_numpy(colormaps[name](values.clamp(0, 1).cpu().numpy())[..., :3]).float()
+def _way_to_free_place(scene: Scene3D, k: int) -> Float[Tensor, " 3"]:
+    """The shortest canonical displacement after which object k is on the support, and clear of all objects' boxes."""
+    boxes = scene.extent(torch.eye(3, device=scene.presence.device)).cpu()
+    own = boxes[k]
+    others = boxes[scene.present.cpu(), :, :2]
+    angle = torch.arange(COPY_DIRECTIONS) * 2 * math.pi / COPY_DIRECTIONS
+    for step in count(1):
+        shifts = step * COPY_STEP * torch.stack([angle.cos(), angle.sin()], 1)  # (directions, 2)
+        low, high = own[:, None, None, :2] + shifts[:, None]
+        is_free = ((low > others[:, 1] + COPY_GAP) | (high < others[:, 0] - COPY_GAP)).any(2).all(1)
+        if is_free.any():
+            break
+    free = shifts[is_free]
+    most_central = free[(own.mean(0)[:2] + free).norm(dim=1).argmin()]
+    height = own[0, 2] - scene.background.support_height.cpu()
+    return torch.cat([most_central, (-height * (height > HOVER))[None]])
