@@ -2,7 +2,7 @@
 
 python benchmarks/export.py quality DATA    # in metres; boxes are scored if it is a scene file with a `box` array
 python benchmarks/export.py split CAPTURE   # the whole command, in CPU seconds
-python benchmarks/export.py bare CAPTURE    # the same on 40 of its photos, without their poses
+python benchmarks/export.py bare CAPTURE    # 40 of its photos without their poses: the time, the cameras, the objects
 """
 
 import json
@@ -16,14 +16,25 @@ from unittest.mock import patch
 
 import h5py
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
-from timing import finish, show
+from timing import command, finish, seconds, show
+from trimesh.registration import procrustes
 
 import wholepart
 from wholepart.cli import main
+from wholepart.data.readers.files import SUFFIXES
+from wholepart.evaluation.metrics import contingency, iou, matched_iou
+from wholepart.evaluation.predict import read_observed
+from wholepart.exporters.reopening import reopen
+from wholepart.images import fit_inside
 from wholepart.sheets import evenly_spaced
 
 BARE_PHOTOS = 40
+BARE_SECONDS = 90  # on a machine where welis3d infers and renders a scene in REFERENCE_SECONDS
+REFERENCE_SECONDS = 0.011
+COMPARED_SIDE = 320
+SAME_OBJECT = 0.5  # the IoU of two objects' masks, over all views
 
 
 def quality(data: str, folder: Path) -> None:
@@ -32,12 +43,12 @@ def quality(data: str, folder: Path) -> None:
     if h5py.is_hdf5(data):
         with h5py.File(data) as file:
             true_boxes = file["box"][()] if "box" in file else None  # (S, K, 2, 3), padded with NaN
-    errors, moves, seconds = [], [], []
+    errors, moves, times = [], [], []
     for number, views in enumerate(scenes):
         scene = model.infer(views)
         start = time.process_time()
         wholepart.export(scene, folder, photos=views, metres_per_unit=1, allow_misfit=True, force=True)
-        seconds.append(time.process_time() - start)
+        times.append(time.process_time() - start)
         moves.extend(moved_in_a_second(folder / "scene.xml"))
         if true_boxes is not None:
             errors.extend(box_errors(folder / "scene.json", true_boxes[number]))
@@ -47,7 +58,7 @@ def quality(data: str, folder: Path) -> None:
             "True objects whose error is over 4 mm, or that were missed", 100 * np.mean(np.greater(errors, 0.004)), "%"
         )
     show(f"Of {len(moves)} objects, those that move 5 mm in a second", 100 * np.mean(np.greater(moves, 0.005)), "%", 10)
-    show("Export of a scene, median", np.median(seconds), "CPU s")
+    show("Export of a scene, median", np.median(times), "CPU s")
 
 
 def box_errors(index: Path, truth: np.ndarray) -> np.ndarray:
@@ -74,19 +85,19 @@ def moved_in_a_second(path: Path) -> np.ndarray:
 
 def split(capture: str, folder: Path) -> None:
     """Times are from the start of this process, so that they include the imports."""
-    infer, seconds = wholepart.Model.infer, []
+    infer, times = wholepart.Model.infer, []
 
     def timed(model: wholepart.Model, views: wholepart.Views) -> wholepart.Scene:
         start = time.process_time()
         scene = infer(model, views)
-        seconds.append(time.process_time() - start)
+        times.append(time.process_time() - start)
         show("Peak memory up to the end of inference", peak_gigabytes(), "GB")
         return scene
 
     with patch.object(wholepart.Model, "infer", timed):
         main(["split", capture, "--out", str(folder), "--allow-misfit"])
-    show("Inference", sum(seconds), "CPU s")
-    show("All else", time.process_time() - sum(seconds), "CPU s")
+    show("Inference", sum(times), "CPU s")
+    show("All else", time.process_time() - sum(times), "CPU s")
     show("Peak memory", peak_gigabytes(), "GB", 3)
 
 
@@ -95,12 +106,46 @@ def peak_gigabytes() -> float:
 
 
 def bare(capture: str, folder: Path) -> None:
-    scenes = wholepart.read(capture)
-    photos = [path for path in scenes.source_paths() if path.stem in scenes.view_names(0)]
+    """The objects are compared with those of the same photos with their own poses. Run it on two cores."""
+    posed = wholepart.read(capture)
+    names = posed.view_names(0)
+    paths = {path.stem: path for path in posed.source_paths() if path.suffix.lower() in SUFFIXES}
     (folder / "bare").mkdir()
-    for number in evenly_spaced(range(len(photos)), BARE_PHOTOS):
-        shutil.copy(photos[number], folder / "bare")
-    split(str(folder / "bare"), folder / "out")
+    for view in (chosen := evenly_spaced(range(len(names)), BARE_PHOTOS)):
+        shutil.copy(paths[names[view]], folder / "bare")
+    limit = BARE_SECONDS * slowness()
+    elapsed = seconds(lambda: command("split bare --out out --allow-misfit", folder))
+    show(f"split of {len(chosen)} bare photos, on {torch.get_num_threads()} threads", elapsed, "s", limit)
+
+    found = reopen(folder / "out/bare")
+    placed = [names.index(name) for name in found.photos.view_names(0)]
+    show("Photos that were not placed", len(chosen) - len(placed), "", 0)
+    own, true = found.photos.cameras([0])[0], posed.cameras([0], placed)[0]
+    true_eyes = true.pose[:, :3, 3].numpy()
+    eyes = procrustes(own.pose[:, :3, 3].numpy(), true_eyes, reflection=False)[1]
+    error = np.median(np.linalg.norm(eyes - true_eyes, axis=1))
+    show("The median camera's error after a similarity, if the capture is in metres", 1000 * error, "mm")
+
+    model = wholepart.load("tabletop3d-toys")
+    reference = model.infer(read_observed(model, posed, [0], chosen)[0])
+    size = fit_inside(true.size, COMPARED_SIDE)
+    expected, got = (
+        scene.render(cameras.resized(*size), layers=False).label.numpy()
+        for scene, cameras in ((reference, true), (found.scene, own))
+    )
+    table = contingency(expected, got).sum(0)
+    overlap = iou(table, table.sum(1), table.sum(0))[1:, 1:]
+    same = int((overlap > SAME_OBJECT).sum())
+    show(f"Of {reference.count} objects with poses, those not found without", int(reference.count) - same, "", 0)
+    show(f"Of {found.scene.count} objects without poses, those not found with", int(found.scene.count) - same, "", 0)
+    show("The mean IoU of their masks", matched_iou(overlap[reference.present[: len(overlap)].numpy()]), "")
+
+
+def slowness() -> float:
+    """How many times slower this machine is than the one that the target is for; at least 1."""
+    model, views = wholepart.load("welis3d-clevr-mv"), wholepart.read("clevr-mv")[0]
+    one_scene = seconds(lambda: model.infer(views.select([0, 3, 6])).render(views.cameras.select([1])), 31)
+    return max(1, one_scene / REFERENCE_SECONDS)
 
 
 if __name__ == "__main__":
