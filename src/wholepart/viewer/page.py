@@ -28,7 +28,6 @@ POLL_SECONDS = 1.0
 WAIT_SECONDS = 0.1
 SIDES = ("64", "128", "256", "512")
 USUAL_SIDE = "128"
-MISFIT = "The scene does not explain its views. The cameras may be wrong, or the capture unlike those the model knows."
 
 
 class Page:
@@ -148,7 +147,8 @@ class Page:
         if study is not None and source is not None:
             lines.append(markup.line(f"{source.title}: {study.caption}"))
             lines.append(markup.line(study.original.note))
-            lines.append(markup.line("" if study.fits else MISFIT, "chocolate"))
+            if study.scene.fit is not None and (cause := study.scene.fit.cause):
+                lines.append(markup.line(f"The scene does not explain its views: {cause}.", "chocolate"))
         self.status.content = "".join(lines) + markup.line(self.problem, "firebrick")
 
     def _open_tabs(self) -> list[Tab]:

@@ -125,10 +125,12 @@ def _uncertainty(study: Study, camera: Cameras, chosen: int | None) -> Picture:
         return _image_instead(study, camera, "Only a scene that was inferred here has an uncertainty")
     if study.lacks_draws:
         return _image_instead(study, camera, "This scene's posterior has not been sampled yet")
-    spread = (uncertainty(study.draws, camera)[0].cpu() / 3).sqrt()
+    calibration = study.original.model.calibration if study.original.model else None
+    spread = (uncertainty(study.draws, camera, calibration)[0].cpu() / 3).sqrt()
     varying = spread[spread > LEAST_SPREAD]
     top = float(varying.quantile(SPREAD_QUANTILE)) if len(varying) else LEAST_SPREAD
-    words = f"The colour's standard deviation over {len(study.draws)} samples of the posterior, where white is 1."
+    measure = "The colour's standard deviation over" if calibration is None else "The colour's expected error, from"
+    words = f"{measure} {len(study.draws)} samples of the posterior, where white is 1."
     key = markup.line(words + " It is of the scene before your edits." * study.is_edited)
     return Picture(_coloured(spread / top, SPREAD_COLOURS), key + _bar(SPREAD_COLOURS, "sure: 0", f"unsure: {top:.2g}"))
 

@@ -16,11 +16,12 @@ from PIL import UnidentifiedImageError
 from wholepart.data.readers.files import FORMATS, load
 from wholepart.data.readers.folder import own_name
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import InputError, SlotsFullWarning
+from wholepart.errors import InputError, MisfitWarning, SlotsFullWarning
 from wholepart.evaluation.predict import read_observed
 from wholepart.exporters.reopening import reopen
 from wholepart.images import fit_inside, resize
 from wholepart.models.base import Model
+from wholepart.models.slots.scene import SlotScene
 from wholepart.runs.weights import best_device
 from wholepart.scene import Scene
 from wholepart.viewer.morphing import between
@@ -136,8 +137,12 @@ class SavedScene(Source):
 
 
 def _inferred(model: Model, seen: Views, seed: int | None = None) -> Scene:
-    with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):  # The page's caption says so.
-        return model.infer(seen, seed=seed)
+    with warnings.catch_warnings():
+        for category in (SlotsFullWarning, MisfitWarning):  # The page says both itself.
+            warnings.simplefilter("ignore", category)
+        scene = model.infer(seen, seed=seed)
+    # Without a frame of its own, a scene is looked at from cameras like the training ones.
+    return scene.in_training_world() if isinstance(scene, SlotScene) else scene
 
 
 def _thumbnails(seen: Views) -> UInt8[ndarray, "V H W 3"]:
