@@ -174,7 +174,7 @@ def test_an_export_is_shown_as_splats_and_mended(browser, clevr, tmp_path):
         index = downloaded(tab)
         assert [thing["label"] for thing in index["objects"]] == [1, 3, 4]
         for half in index["objects"][::2]:
-            assert half["oriented_box"]["size"] == pytest.approx([1, 1, 1], abs=0.1)
+            assert half["oriented_box"]["size"] == pytest.approx([1, 1, 1], abs=0.15)  # a surfel's spacing
         assert len(index["masks"]) == 10
         pick(tab, "Show", "3D meshes")
         says(tab, "object 4")
