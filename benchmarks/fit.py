@@ -63,9 +63,10 @@ def worlds(run: str, model: wholepart.Model, arrays: dict[str, np.ndarray]) -> N
 def uncertainty(run: str, model: wholepart.Model, arrays: dict[str, np.ndarray], observe: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         wholepart.predict(model, arrays, Path(folder, "found.h5"), observe=observe)
-        found = wholepart.read(Path(folder, "found.h5")).arrays(range(len(arrays["image"])), ["image", "uncertainty"])
-    error = np.square(found["image"] / 255 - arrays["image"] / 255).sum(-1)
-    expected = found["uncertainty"]
+        found = wholepart.read(Path(folder, "found.h5")).arrays(range(len(arrays["image"])))
+    fits = ~found["misfit"]
+    error = np.square(found["image"] / 255 - arrays["image"] / 255).sum(-1)[fits]
+    expected = found["uncertainty"][fits]
     show(f"{run}: squared error over uncertainty, from {len(observe)} views", error.mean() / expected.mean(), "", 1.5)
     show(f"{run}: their rank correlation", spearmanr(error.ravel()[::7], expected.ravel()[::7]).statistic, "")
 

@@ -68,6 +68,19 @@ def test_sound_scenes_fit(run, clevr):
     assert fit[0].cause is None
 
 
+def test_dim_pictures_are_flagged_even_where_they_are_drawn_well():
+    views = wholepart.read("clevr-aug")[:3].select([0, 3, 6])
+    fit = wholepart.load("welis3d-clevr-aug").infer(Views(**views.fields() | {"image": views.image / 2})).fit
+    assert all("darker" in one.cause for one in fit)
+
+
+def test_a_true_lens_that_is_not_the_training_lens_fits(clevr):
+    model, cameras = wholepart.load(RUN), clevr[0].cameras.select([0, 3, 6])
+    cameras.intrinsics = cameras.intrinsics * torch.tensor([1.2, 1.2, 1, 1])
+    image = model.infer(clevr[0]).render(cameras).image
+    assert model.infer(Views(image, cameras.pose, cameras.intrinsics)).fit.ok
+
+
 def test_a_model_of_single_images_flags_an_unrelated_picture():
     image = wholepart.read("rgb3-shapes")[:8].image
     image[5] = unrelated(image)

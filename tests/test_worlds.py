@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import read_h5, write_h5
+from conftest import TINY, read_h5, write_h5
 from scipy.spatial.transform import Rotation
 
 import wholepart
@@ -18,6 +18,9 @@ from wholepart.geometry.look_at import pose_of
 from wholepart.geometry.similarity import similarity, transformed_points, transformed_poses
 from wholepart.models import MODELS
 from wholepart.models.rig import Rig
+from wholepart.runs.record import Record
+from wholepart.training.common_world import CommonWorld
+from wholepart.training.feed import Feed
 
 
 def world(degrees=(0, 0, 0), scale=1.0, shift=(0, 0, 0)):
@@ -114,6 +117,29 @@ def test_mulmon_is_given_the_viewpoints_of_its_own_world(clevr):
     # Untrained, it cannot tell which place on the ring is which.
     assert model.rig.world.knows(cameras.pose).all()
     torch.testing.assert_close(cameras.viewpoint, viewpoints(cameras.pose, "ring"))
+
+
+def test_scenes_in_a_world_each_are_trained_on_as_if_in_one(arrays, tmp_path, monkeypatch):
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    scenes = list(Views(arrays["image"], arrays["pose"], arrays["intrinsics"]))
+    worlds = [world(), *(world((50 * i, 70 * i, 0), 3.0**i, (100 * i, 0, -7)) for i in range(1, 6))]
+    apart = [moved(views, to_world) for views, to_world in zip(scenes, worlds, strict=True)]
+    with pytest.warns(wholepart.DataWarning, match="do not share one world"):
+        found = wholepart.train("welis3d", apart, tmp_path, steps=1, **TINY)
+    expected = Rig.of(*[Views.stack(scenes).cameras] * 2)
+    torch.testing.assert_close(found.frame.transform, expected.world.frame.transform, atol=0.02, rtol=0)
+
+    feed = Feed(apart, 16)
+    feed.world = CommonWorld.stored(Record.read(tmp_path).data["world"])
+    torch.testing.assert_close(feed.first(6).cameras.pose.float(), torch.tensor(arrays["pose"]), atol=1e-4, rtol=0)
+
+
+def test_welis_is_fine_tuned_in_the_world_of_its_weights(clevr, tmp_path, monkeypatch):
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    scenes = [moved(clevr[i].select([0, 3, 6]), WORLDS["y up"]) for i in range(2)]
+    tuned = wholepart.train("welis", scenes, tmp_path, init="welis-clevr-mv", steps=1, lr=1e-8, batch=1, quiet=True)
+    torch.testing.assert_close(tuned.rig.cameras().viewpoint, clevr[0].cameras.viewpoint[[0, 3, 6]], atol=1e-4, rtol=0)
+    assert tuned.infer(scenes[0]).fit.error < 0.3
 
 
 @pytest.mark.parametrize("seed", range(5))

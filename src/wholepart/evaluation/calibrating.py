@@ -15,7 +15,7 @@ from wholepart.evaluation.uncertainty import fitted_weights, variance_terms
 from wholepart.images import fit_inside, resize
 from wholepart.models.base import Model
 from wholepart.models.calibration import Calibration
-from wholepart.models.misfit import NO_LIMIT
+from wholepart.models.misfit import BRIGHTNESS_RATIO, NO_LIMIT, OTHER_LENS
 from wholepart.views import Views
 
 OBSERVED = (1, 3, 8)  # the numbers of observed views that are measured
@@ -31,6 +31,7 @@ COVERAGE = 0.9995  # of sound scenes by that normal law. The true tail is longer
 MARGIN = 1.1  # The limit is also this far above the errors that were seen,
 SEEN_QUANTILE = 0.995  # but for the rare scenes that the model really fails on.
 BRIGHTNESS_QUANTILES = (0.05, 0.95)
+BLACK = 1e-3
 
 
 def measure_calibration(
@@ -62,16 +63,37 @@ def measure_calibration(
         else:
             novel_weights.append(fitted_weights(terms[~is_observed], errors[~is_observed]))
 
-    brightness = np.quantile(views.image.mean((2, 3, 4))[views.valid].cpu().numpy(), BRIGHTNESS_QUANTILES).tolist()
-    return Calibration(len(views), held_out, side, brightness, counts, limits, observed_weights, novel_weights)
+    means = views.image.mean((2, 3, 4))  # (S, V)
+    lenses = None if views.cameras.intrinsics is None else views.cameras.intrinsics[views.valid]
+    return Calibration(
+        scenes=len(views),
+        held_out=held_out,
+        side=side,
+        brightness=np.quantile(means[views.valid].cpu().numpy(), BRIGHTNESS_QUANTILES).tolist(),
+        views=counts,
+        limits=limits,
+        observed_weights=observed_weights,
+        novel_weights=novel_weights,
+        darkest=darkest_limit(means.masked_fill(~views.valid, 1).amin(1)),
+        has_one_lens=lenses is not None and bool((lenses - lenses[0]).abs().max() < OTHER_LENS * lenses[0, 0]),
+    )
 
 
 def error_limit(errors: Float[Tensor, " N"]) -> float:
-    """The upper prediction bound for the error of one more such scene. With few scenes, Student's t makes it loose."""
-    logarithms, count = (errors + ERROR_OFFSET).log(), len(errors)
-    deviation = max(float(logarithms.std()), LEAST_DEVIATION)
-    bound = float(logarithms.mean()) + stdtrit(count - 1, COVERAGE) * deviation * math.sqrt(1 + 1 / count)
-    return min(NO_LIMIT, max(math.exp(bound) - ERROR_OFFSET, MARGIN * float(errors.quantile(SEEN_QUANTILE))))
+    bound = math.exp(_upper_bound((errors + ERROR_OFFSET).log())) - ERROR_OFFSET
+    return min(NO_LIMIT, max(bound, MARGIN * float(errors.quantile(SEEN_QUANTILE))))
+
+
+def darkest_limit(means: Float[Tensor, " N"]) -> float:
+    """From the mean of each scene's darkest picture."""
+    bound = math.exp(-_upper_bound(-means.clamp(min=BLACK).log()))
+    return min(bound, BRIGHTNESS_RATIO * float(means.min()))
+
+
+def _upper_bound(values: Float[Tensor, " N"]) -> float:
+    """The prediction bound for one more value from the same normal law. With few values, Student's t makes it loose."""
+    deviation, count = max(float(values.std()), LEAST_DEVIATION), len(values)
+    return float(values.mean() + stdtrit(count - 1, COVERAGE) * deviation * math.sqrt(1 + 1 / count))
 
 
 def _chunks(views: Views) -> Iterator[Views]:

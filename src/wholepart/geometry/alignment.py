@@ -59,9 +59,15 @@ class TrainingWorld:
 
         return bool(faces_it(self.cameras).all() and not faces_it(pose).any())
 
+    def drift(self, frame: Frame) -> float:
+        """How far a frame is from this one: the greatest of its relative shift, its tilt and its log scale."""
+        shift = math.dist(frame.origin, self.frame.origin) / self.distance
+        tilt = math.dist(*([row[2] for row in one.axes] for one in (frame, self.frame)))
+        return max(shift, tilt, abs(math.log(frame.unit * frame.distance / self.distance)))
+
     def is_far_from(self, frame: Frame) -> bool:
         """Whether a scene's own frame strays farther than those of training scenes do."""
-        return self._drift(frame) > self._usual_drift
+        return self.drift(frame) > self._usual_drift
 
     def rig_matches(self, pose: Float64[Tensor, "N 4 4"]) -> Float64[Tensor, "C 4 4"]:
         """The similarities that put these cameras onto training cameras, as they do if both are of one fixed rig.
@@ -105,12 +111,7 @@ class TrainingWorld:
         turn = difference[..., :3].norm(dim=(-1, -2)) / math.sqrt(2)
         return turn, difference[..., 3].norm(dim=-1) / self.distance
 
-    def _drift(self, frame: Frame) -> float:
-        shift = math.dist(frame.origin, self.frame.origin) / self.distance
-        tilt = math.dist(*([row[2] for row in one.axes] for one in (frame, self.frame)))
-        return max(shift, tilt, abs(math.log(frame.unit * frame.distance / self.distance)))
-
     @cached_property
     def _usual_drift(self) -> float:
         frames = (frame_of(self.cameras.roll(start, 0)[:SCATTER_VIEWS]) for start in range(len(self.cameras)))
-        return SAME + SCATTER_MARGIN * max((self._drift(frame) for frame in frames if frame), default=0.0)
+        return SAME + SCATTER_MARGIN * max((self.drift(frame) for frame in frames if frame), default=0.0)

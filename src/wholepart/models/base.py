@@ -18,7 +18,7 @@ from wholepart.images import fit_inside
 from wholepart.models.calibration import Calibration
 from wholepart.models.config import Config
 from wholepart.models.misfit import Judge, limits, scene_error, view_errors
-from wholepart.models.placement import Placer
+from wholepart.models.placement import Placer, moved
 from wholepart.models.rig import Rig, is_moved
 from wholepart.randomness import seeded
 from wholepart.scene import Scene
@@ -197,7 +197,7 @@ class Model(nn.Module, ABC):
         with self._using(seed, grad=torch.is_grad_enabled()):
             batch = self._admit(views)
             if (placer := self._placer(batch)) is not None and (is_foreign := placer.is_foreign(batch)).any():
-                batch = placer.moved(batch, placer.placements(batch, is_foreign))
+                batch = moved(batch, placer.placements(batch, is_foreign), self.rig)
             elbo = self._elbo(batch)
         return elbo[0] if views.batch_size is None else elbo
 
@@ -253,7 +253,7 @@ class Model(nn.Module, ABC):
         """The views as the model saw them, their scenes, each view's error, and the placements that led there."""
 
         def attempt(to_model: Tensor) -> tuple[Views, Scene, Tensor, Tensor]:
-            seen = placer.moved(views, to_model) if is_moved(to_model).any() else views
+            seen = moved(views, to_model, self.rig) if is_moved(to_model).any() else views
             scene = self._infer(seen, draw=draw)
             return seen, scene, view_errors(scene, seen), to_model
 

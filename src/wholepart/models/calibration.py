@@ -29,13 +29,17 @@ class Calibration:
     """Of the terms whose sum is a pixel's expected squared error, in a view that was observed."""
     novel_weights: list[list[float]]
     """The same in any other view."""
+    darkest: float = 0.0
+    """A scene fails if the mean of one of its pictures is lower."""
+    has_one_lens: bool = False
+    """Whether all the scenes had about the same intrinsics."""
 
     @staticmethod
     def of(values: dict[str, Any]) -> "Calibration":
         """It may come from someone else's file."""
         found = Calibration(**values)
         rows = len(found.views)
-        shapes: dict[str, tuple[int, ...]] = {"brightness": (2,), "views": (rows,), "limits": (rows,)}
+        shapes: dict[str, tuple[int, ...]] = {"brightness": (2,), "views": (rows,), "limits": (rows,), "darkest": ()}
         shapes |= dict.fromkeys(("observed_weights", "novel_weights"), (rows, VARIANCE_TERMS))
         for name, shape in shapes.items():
             array = np.array(getattr(found, name), float)

@@ -20,8 +20,8 @@ NO_LIMIT = 1 / LEAST_CONTRAST  # No error is greater.
 WORST_SHARE = 0.25  # of a scene's views. One bad view in ten shows, and a thousand views score as ten do.
 
 BRIGHTNESS_RATIO = 0.7  # beyond the usual range, from which brightness is blamed
-OTHER_LENS = 0.03  # a difference of intrinsics, as a share of the focal length
-LENS_RATIO = 1.25  # Intrinsics are wrong if their error is this many times that of the training lens.
+OTHER_LENS = 0.06  # a difference of intrinsics, as a share of the focal length
+LENS_RATIO = 1.1  # Intrinsics are wrong if their error is this many times that of the training lens.
 ALONE_RATIO = 0.65  # The cameras are blamed if the worst view's error falls by this factor when it is observed alone.
 
 
@@ -78,6 +78,10 @@ class Judge:
         if self.placer is not None:
             # A model may draw one view well from any pose, and yet be wrong about every other view.
             limit = limit.masked_fill(self.placer.is_astray(views).to(limit.device), 0)
+        if self.calibration is not None:
+            # In a dim picture a model may miss the faint objects, at little cost to its error.
+            is_dark = (views.image.mean((2, 3, 4)) < self.calibration.darkest) & views.valid
+            limit = limit.masked_fill(is_dark.any(1), 0)
         # A lens that is a fifth off misplaces every object, at an error that a crowded scene might also have.
         lens_limit = LENS_RATIO * self._errors_with_training_lens(views)
         limit = limit.minimum(lens_limit)
@@ -88,7 +92,8 @@ class Judge:
     def _errors_with_training_lens(self, views: Views) -> Float[Tensor, " S"]:
         """Only for the scenes that state another."""
         errors = views.image.new_full((len(views),), NO_LIMIT)
-        if self.calibration is None or self.lens is None or views.cameras.intrinsics is None:
+        is_lens_known = self.calibration is not None and self.calibration.has_one_lens
+        if not is_lens_known or self.lens is None or views.cameras.intrinsics is None:
             return errors
         lens = self.lens.to(errors.device)
         differs = (((views.cameras.intrinsics - lens).abs().amax(2) > OTHER_LENS * lens[0]) & views.valid).any(1)
@@ -105,7 +110,7 @@ class Judge:
             return obstacle or Cause.UNKNOWN
         worst = views.select([int(errors.argmax())])
         darkest, brightest = self.calibration.brightness
-        if worst.image.mean() < BRIGHTNESS_RATIO * darkest:
+        if views.image[views.valid].mean((1, 2, 3)).min() < BRIGHTNESS_RATIO * darkest:
             return Cause.DARK
         if 1 - worst.image.mean() < BRIGHTNESS_RATIO * (1 - brightest):
             return Cause.BRIGHT

@@ -28,6 +28,17 @@ TIE_RATIO = 1.02
 HOPELESS_RATIO = 1.5  # Past this ratio of the quick errors, the scene is not tried where it stands.
 
 
+def moved(views: Views, to_model: Float64[Tensor, "S 4 4"], rig: Rig) -> Views:
+    """A batch in the rig's world."""
+    other = copy.copy(views)
+    other.cameras = rig.moved(views.cameras, to_model)
+    if views.all_cameras is not None and views.all_cameras.pose is not None:
+        other.all_cameras = rig.moved(views.all_cameras, to_model)
+    if views.depth is not None:
+        other.depth = views.depth * scale_of(to_model).float()[:, None, None, None]
+    return other
+
+
 @dataclass(frozen=True)
 class Placer:
     """A placement is a similarity from a scene's own world to the training world."""
@@ -71,15 +82,6 @@ class Placer:
             to_model[row] = self._best(views[row])
         return to_model.to(views.image.device)
 
-    def moved(self, views: Views, to_model: Float64[Tensor, "S 4 4"]) -> Views:
-        other = copy.copy(views)
-        other.cameras = self.rig.moved(views.cameras, to_model)
-        if views.all_cameras is not None and views.all_cameras.pose is not None:
-            other.all_cameras = self.rig.moved(views.all_cameras, to_model)
-        if views.depth is not None:
-            other.depth = views.depth * scale_of(to_model).float()[:, None, None, None]
-        return other
-
     def _has_known_cameras(self, views: Views) -> Bool[Tensor, " S"]:
         assert views.cameras.pose is not None
         valid = views.valid.cpu()
@@ -101,7 +103,8 @@ class Placer:
         few = self._few(views)
 
         def errors(measure: Callable[[Views], Tensor], to_model: Tensor) -> Tensor:
-            batches = (self.moved(few[[0] * len(some)], some.to(few.image.device)) for some in to_model.split(CHUNK))
+            chunks = to_model.to(few.image.device).split(CHUNK)
+            batches = (moved(few[[0] * len(some)], some, self.rig) for some in chunks)
             return torch.cat([measure(batch) for batch in batches]).cpu().nan_to_num(torch.inf)
 
         quick = errors(self.quick_error, proposals)
@@ -114,10 +117,10 @@ class Placer:
         try:
             if errors(self.quick_error, identity[None]) > HOPELESS_RATIO * lowest:
                 return best
-            moved, unmoved = errors(self.error, torch.stack([best, identity]))
+            there, here = errors(self.error, torch.stack([best, identity]))
         except InputError:  # The model cannot take the cameras where they stand.
             return best
-        return best if moved < ratio * unmoved else identity
+        return best if there < ratio * here else identity
 
     def _few(self, views: Views) -> Views:
         """A batch of one scene, with a few small views."""

@@ -22,7 +22,7 @@ SINGLE_VIEW_FACTOR = 4  # A model of single images is measured on this many time
 HELD_OUT_SHARE = 0.05  # of the data, at most
 FEWEST_HELD_OUT = 8  # Data that cannot spare so many is too precious, and is measured where it was trained.
 STEPS_PER_SCENE = 50  # A shorter run is measured on fewer scenes, so that measuring stays a small part of it.
-SAMPLED_SHARE = 0.25  # of the scenes, to which a run's uncertainty is fitted
+SAMPLED_SHARE = 0.25  # of the scenes, to which the uncertainty of a model of several views is fitted
 BRIEF_OBSERVED = (3,)  # for a run that gets the fewest scenes
 
 
@@ -43,7 +43,7 @@ def calibration_after_training(model: Model, feed: Feed, steps: int) -> Calibrat
         model,
         feed.stack(rows, 1 if model.single_view else MOST_VIEWS, rng),
         held_out=len(held_out),
-        sampled=max(FEWEST_SCENES, int(SAMPLED_SHARE * count)),
+        sampled=count if model.single_view else max(FEWEST_SCENES, int(SAMPLED_SHARE * count)),
         observed=OBSERVED if count > FEWEST_SCENES else BRIEF_OBSERVED,
     )
 
@@ -70,7 +70,8 @@ def calibrate(run: str | PathLike[str], data: Source, *, force: bool = False) ->
         raise InputError(f"calibrating takes at least {FEWEST_SCENES} scenes, but the data has {len(feed)}")
     rows = evenly_spaced(range(len(feed)), 2 * _most_scenes(model.single_view))
     views = feed.stack(rows, 1 if model.single_view else MOST_VIEWS, np.random.default_rng(0))
-    calibration = measure_calibration(model, views, held_out=len(rows), sampled=_most_scenes(model.single_view))
+    sampled = len(rows) if model.single_view else MOST_SCENES
+    calibration = measure_calibration(model, views, held_out=len(rows), sampled=sampled)
     with locked(folder):
         if Record.read(folder) != record:
             raise InputError(f"another job has changed {folder} meanwhile, so it stays as it is; try again")

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from wholepart.cameras import Cameras
 from wholepart.data.in_memory import scene_of
 from wholepart.data.sample_hash import sample_hash
 from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError
 from wholepart.models.base import Stage
+from wholepart.models.placement import moved
 from wholepart.procedural import ProceduralScene, ProceduralSet
 from wholepart.sheets import evenly_spaced
+from wholepart.training.common_world import CommonWorld
 from wholepart.views import Views
 
 PREVIEW_SCENES = 2  # of a procedural set, whose scenes take a while to render
@@ -38,10 +41,12 @@ class Feed:
         self.scenes = scenes.shrunk(resolution) if isinstance(scenes, SceneSet) else scenes
         self.size = scenes.size if isinstance(scenes, SceneSet) else self._scene(0).size
         """Of the images before that."""
-        self._hashed = scenes
         self._resolution = resolution
         self.source: Any = scenes
         """The data as it was given."""
+        self.world: CommonWorld | None = None
+        """Into which batches are brought, if they are."""
+        self._placements: dict[int, torch.Tensor] = {}
         self.held_out: list[int] = []
         self._trained = np.arange(len(scenes))
         self.reads_depth = False
@@ -76,11 +81,16 @@ class Feed:
         return self.batch(max(1, count), views, rng)
 
     def first(self, count: int) -> Views:
-        """The first scenes, as they are."""
-        return Views.stack([self._scene(row) for row in range(min(count, len(self)))])
+        """The first scenes, with all their views."""
+        rows = range(min(count, len(self)))
+        return self._placed(Views.stack([self._scene(row) for row in rows]), rows)
+
+    def cameras(self, row: int) -> Cameras:
+        """Those of one scene, in its own world."""
+        return self.scenes.cameras([row])[0] if isinstance(self.scenes, SceneSet) else self._scene(row).cameras
 
     def digest(self) -> str:
-        return sample_hash(self._hashed, self._resolution)
+        return sample_hash(self.source, self._resolution)
 
     def stack(self, rows: Sequence[int], views: int, rng: np.random.Generator) -> Views:
         """These scenes, each with up to `views` of its valid views in random order, and without what they `ignore`."""
@@ -96,11 +106,21 @@ class Feed:
             ]
             valid = np.arange(longest) < np.array([[len(some)] for some in chosen])
             joined = {name: np.concatenate([arrays[name] for arrays in read]) for name in read[0]}
-            return Views(valid=valid, convention="opengl", **joined).filled()
-        scenes = [self._scene(row) for row in rows]
-        return Views.stack(
-            [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]
-        ).filled()
+            batch = Views(valid=valid, convention="opengl", **joined)
+        else:
+            scenes = [self._scene(row) for row in rows]
+            batch = Views.stack(
+                [scene.select(rng.permutation(np.flatnonzero(scene.valid.cpu()))[:views]) for scene in scenes]
+            )
+        return self._placed(batch, rows).filled()
+
+    def _placed(self, batch: Views, rows: Sequence[int]) -> Views:
+        if self.world is None:
+            return batch
+        for row in set(rows) - self._placements.keys():
+            self._placements[row] = self.world.placement(self.cameras(row))
+        to_model = torch.stack([self._placements[row] for row in rows]).to(batch.image.device)
+        return moved(batch, to_model, self.world.rig)
 
     def _scene(self, row: int) -> Views:
         scene = scene_of(self.scenes, row)
@@ -119,9 +139,9 @@ class ProceduralFeed(Feed):
                 "'toys'. To take a capture of your own apart it needs no training: run 'wholepart split'"
             )
         super().__init__(scenes.subset(range(min(PREVIEW_SCENES, len(scenes)))), resolution)
-        self.source = scenes
+        self.generator = scenes
 
     def training_batch(
         self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device
     ) -> list[ProceduralScene]:
-        return [self.source.draw_scene(own) for own in rng.spawn(stage.batch * processes)[rank::processes]]
+        return [self.generator.draw_scene(own) for own in rng.spawn(stage.batch * processes)[rank::processes]]

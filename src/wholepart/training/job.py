@@ -25,9 +25,10 @@ from wholepart.models.rig import Rig
 from wholepart.runs.checkpoint import CHECKPOINT, SPARE, read_checkpoint, write_checkpoint
 from wholepart.runs.record import Record, find_run, starting_point
 from wholepart.runs.weights import WEIGHTS, build, load, restore
-from wholepart.sheets import save_sheets
+from wholepart.sheets import evenly_spaced, save_sheets
 from wholepart.tensor_file import write_tensors
 from wholepart.training.calibration import calibration_after_training, held_out_count
+from wholepart.training.common_world import SURVEYED_SCENES, CommonWorld
 from wholepart.training.data_hash import data_hash
 from wholepart.training.feed import Feed, ProceduralFeed
 from wholepart.training.loop import Loop
@@ -96,7 +97,7 @@ def train(
         run.protect(scenes.source_paths())
     feed = (ProceduralFeed if family(model).model_class().learns_from_geometry else Feed)(scenes, config.resolution)
     sample_hash = feed.digest()
-    about = {
+    about: dict[str, Any] = {
         "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
         "scenes": len(feed),
         "hash": data_hash(feed.source, sample_hash),
@@ -105,6 +106,9 @@ def train(
     }
     if earlier is None:
         budget = budget or (Budget(steps=config.default_steps) if config.default_steps else Budget(DEFAULT_MINUTES))
+        feed.world = _common_world(family(model).model_class(), feed, init)
+        if feed.world is not None:
+            about["world"] = asdict(feed.world)
         record = Record(
             model, preset, config, _rig(feed, init), about, seed or 0, {}, None if init is None else str(init)
         )
@@ -116,6 +120,7 @@ def train(
             except InputError:  # damaged weights are written again from the checkpoint
                 if not (folder / CHECKPOINT).is_file():
                     raise
+        feed.world = CommonWorld.stored(earlier.data["world"]) if "world" in earlier.data else None
         record, budget = earlier, budget or Budget(**earlier.budget)  # type: ignore[arg-type]
     record = replace(
         record,
@@ -137,7 +142,8 @@ def train(
         if record.init is not None:
             restore(network, load(record.init).state_dict(), find_run(record.init))
         state, record.steps, record.seconds = State(), 0, 0.0
-    if not network.single_view and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
+    is_one_world = not network.single_view and feed.world is None
+    if is_one_world and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
         warnings.warn(fault, DataWarning, stacklevel=2)
     # Data that the model cannot take fails before any writing.
     example = network.to(processes.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
@@ -173,6 +179,19 @@ def train(
     if not finished:  # the signal came to another process
         raise KeyboardInterrupt
     return load(run.path)
+
+
+def _common_world(model_class: type[Model], feed: Feed, init: str | PathLike[str] | None) -> CommonWorld | None:
+    """A 3D model works in its cameras' canonical frame, so its weights suit any world. Other weights keep their own."""
+    if model_class.single_view or model_class.learns_from_geometry:
+        return None
+    start = None if init is None or model_class.gives_3d else load(init).rig
+    scenes = [feed.cameras(row) for row in evenly_spaced(range(len(feed)), SURVEYED_SCENES)]
+    world = CommonWorld.of(scenes, start if start is not None and start.viewpoint_rule else None)
+    if world is not None and world.shared_placement is None:
+        message = "the scenes do not share one world, so each is brought into one by where its cameras look"
+        warnings.warn(message, DataWarning, stacklevel=3)
+    return world
 
 
 def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
