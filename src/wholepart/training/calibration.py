@@ -21,9 +21,12 @@ FEWEST_SCENES = 4
 SINGLE_VIEW_FACTOR = 4  # A model of single images is measured on this many times as many, since each costs little.
 HELD_OUT_SHARE = 0.05  # of the data, at most
 FEWEST_HELD_OUT = 8  # Data that cannot spare so many is too precious, and is measured where it was trained.
-STEPS_PER_SCENE = 50  # A shorter run is measured on fewer scenes, so that measuring stays a small part of it.
-SAMPLED_SHARE = 0.25  # of the scenes, to which the uncertainty of a model of several views is fitted
-BRIEF_OBSERVED = (3,)  # for a run that gets the fewest scenes
+# A shorter run is measured on fewer scenes, so that measuring stays a small part of it.
+STEPS_PER_SCENE = 12
+STEPS_PER_SAMPLED_SCENE = 200  # for the uncertainty of a model of several views, which costs far more
+MOST_SAMPLED = 16
+BRIEF_STEPS = 200
+BRIEF_OBSERVED = (3,)  # for a run of fewer steps
 
 
 def held_out_count(model_class: type[Model], scenes: int) -> int:
@@ -39,12 +42,13 @@ def calibration_after_training(model: Model, feed: Feed, steps: int) -> Calibrat
     held_out = evenly_spaced(feed.held_out, count)
     rng = np.random.default_rng(0)
     rows = [*held_out, *feed.random_rows(count - len(held_out), rng)]
+    sampled = min(MOST_SAMPLED, max(FEWEST_SCENES, steps // STEPS_PER_SAMPLED_SCENE))
     return measure_calibration(
         model,
         feed.stack(rows, 1 if model.single_view else MOST_VIEWS, rng),
         held_out=len(held_out),
-        sampled=count if model.single_view else max(FEWEST_SCENES, int(SAMPLED_SHARE * count)),
-        observed=OBSERVED if count > FEWEST_SCENES else BRIEF_OBSERVED,
+        sampled=count if model.single_view else sampled,
+        observed=OBSERVED if steps >= BRIEF_STEPS else BRIEF_OBSERVED,
     )
 
 
