@@ -67,7 +67,7 @@ def uncertainty(run: str, model: wholepart.Model, arrays: dict[str, np.ndarray],
     fits = ~found["misfit"]
     error = np.square(found["image"] / 255 - arrays["image"] / 255).sum(-1)[fits]
     expected = found["uncertainty"][fits]
-    show(f"{run}: squared error over uncertainty, from {len(observe)} views", error.mean() / expected.mean(), "", 1.5)
+    show(f"{run}: squared error over uncertainty, from {len(observe)} views", error.mean() / expected.mean(), "")
     show(f"{run}: their rank correlation", spearmanr(error.ravel()[::7], expected.ravel()[::7]).statistic, "")
 
 

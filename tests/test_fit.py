@@ -127,7 +127,10 @@ def test_too_few_slots_and_collapse_are_reported_alike(command, arrays, tmp_path
     ):
         status, _, errors = command(*words)
         assert (status, errors.count("have collapsed")) == (0, 1)
-        assert "scenes of 10 objects, but the model's slots hold only 1; infer with more slots (--slots)" in errors
+        assert (
+            "scenes of 10 objects, but the model's slots hold only 1; train or infer with more slots (--slots)"
+            in errors
+        )
 
 
 @pytest.mark.parametrize(("run", "data"), [("gmioo-rgb3-shapes", "rgb3-shapes"), (RUN, "clevr-mv")])

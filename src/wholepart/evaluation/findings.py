@@ -110,7 +110,7 @@ class Findings:
     def _names(self, rows: list[int]) -> str:
         def name(row: int) -> str:
             own = self.scenes.scene_name(row) if self.scenes else None
-            return str(row) if own is None else f"{row} '{own}'"
+            return str(row) if own in (None, str(row)) else f"{row} '{own}'"
 
         more = f" and {len(rows) - NAMED_SCENES} more" * (len(rows) > NAMED_SCENES)
         return f"scene{'s' * (len(rows) > 1)} {', '.join(map(name, rows[:NAMED_SCENES]))}{more}"

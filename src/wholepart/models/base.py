@@ -133,7 +133,7 @@ class Model(nn.Module, ABC):
     @property
     def slots_advice(self) -> str:
         """What to do when a scene uses every slot."""
-        return f"{'infer' if 'slots' in self.config.adjustable else 'train'} with more slots"
+        return f"train{' or infer' * ('slots' in self.config.adjustable)} with more slots"
 
     def slots_full_message(self, objects: int, where: str) -> str:
         """The setting `slots` may count one more than a scene's `objects`, for the background."""
