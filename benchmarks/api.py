@@ -16,7 +16,8 @@ CLEVR = wholepart.read("clevr-mv:test")
 
 
 def views(run: str, target: float | None) -> None:
-    model, one = wholepart.load(run), CLEVR[0]
+    model = wholepart.load(run)
+    one = CLEVR[0]
     pairs = cycle([(views.select([0, 3, 6]), views.cameras.select([1])) for views in CLEVR[:32]])
 
     def one_scene() -> None:
@@ -27,7 +28,8 @@ def views(run: str, target: float | None) -> None:
     compare(f"{run}: infer, scenes", {n: partial(model.infer, CLEVR[:n].select([0, 3, 6])) for n in (4, 40)})
     compare(f"{run}: infer, views", {n: partial(model.infer, one.select(range(n))) for n in (1, 10)})
     compare(f"{run}: infer, pixels", {n * n: partial(model.infer, CLEVR.resized(n, n)[0]) for n in (64, 256)})
-    scene, camera = model.infer(one), one.cameras.select([1])
+    scene = model.infer(one)
+    camera = one.cameras.select([1])
     for sides in ((64, 256), (256, 1024)):
         compare(f"{run}: render, pixels", {n * n: partial(scene.render, camera.resized(n, n)) for n in sides})
     render = f"w.load({run!r}).sample()[0].render(w.read('clevr-mv')[0].cameras.select([0]).resized(1024, 1024))"
@@ -65,7 +67,8 @@ def objects(run: str) -> None:
 
 
 def images(run: str) -> None:
-    model, sprites = wholepart.load(run), wholepart.read("rgb3-shapes")
+    model = wholepart.load(run)
+    sprites = wholepart.read("rgb3-shapes")
     show(f"{run}: infer 2,000 images", seconds(partial(model.infer, sprites[:2000]), 3), "s", 1)
     show(f"{run}: infer and render one", seconds(lambda: model.infer(sprites[0]).render(), 20), "s")
     compare(f"{run}: infer, pixels", {n * n: partial(model.infer, sprites.resized(n, n)[:64]) for n in (64, 256)})

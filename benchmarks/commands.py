@@ -5,7 +5,8 @@ from functools import partial
 
 from timing import command, compare, finish, seconds, show
 
-RUN, TABLETOP = "welis3d-clevr-mv", "data make tabletop --scenes 40 --force"
+RUN = "welis3d-clevr-mv"
+TABLETOP = "data make tabletop --scenes 40 --force"
 ALONE = {
     "--help": 0.5,
     "demo": 15,

@@ -38,7 +38,8 @@ SAME_OBJECT = 0.5  # the IoU of two objects' masks, over all views
 
 
 def quality(data: str, folder: Path) -> None:
-    scenes, model = wholepart.read(data), wholepart.load("tabletop3d-toys")
+    scenes = wholepart.read(data)
+    model = wholepart.load("tabletop3d-toys")
     true_boxes = None
     if h5py.is_hdf5(data):
         with h5py.File(data) as file:
@@ -85,7 +86,8 @@ def moved_in_a_second(path: Path) -> np.ndarray:
 
 def split(capture: str, folder: Path) -> None:
     """Times are from the start of this process, so that they include the imports."""
-    infer, times = wholepart.Model.infer, []
+    infer = wholepart.Model.infer
+    times = []
 
     def timed(model: wholepart.Model, views: wholepart.Views) -> wholepart.Scene:
         start = time.process_time()
@@ -143,7 +145,8 @@ def bare(capture: str, folder: Path) -> None:
 
 def slowness() -> float:
     """How many times slower this machine is than the one that the target is for; at least 1."""
-    model, views = wholepart.load("welis3d-clevr-mv"), wholepart.read("clevr-mv")[0]
+    model = wholepart.load("welis3d-clevr-mv")
+    views = wholepart.read("clevr-mv")[0]
     one_scene = seconds(lambda: model.infer(views.select([0, 3, 6])).render(views.cameras.select([1])), 31)
     return max(1, one_scene / REFERENCE_SECONDS)
 

@@ -21,14 +21,21 @@ from torch.nn.functional import interpolate
 import wholepart
 from wholepart.geometry.pinholes import Pinholes
 
-# As shares of the cameras' distance, which is about 0.8 m in `household`.
-RADII, CLEARANCE, REACH = (0.007, 0.01, 0.014, 0.02, 0.028), 0.008, 0.55
-LEAST_NEIGHBOURS, LEAST_PIXELS = 5, 30
+# These three are shares of the cameras' distance, which is about 0.8 m in `household`.
+RADII = (0.007, 0.01, 0.014, 0.02, 0.028)
+CLEARANCE = 0.008
+REACH = 0.55
+LEAST_NEIGHBOURS = 5
+LEAST_PIXELS = 30
 
 SAM = "facebook/sam2.1-hiera-tiny"
-SAM_SIDE, PROMPTS_ALONG, PROMPTS_AT_ONCE = 1024, 16, 32
+SAM_SIDE = 1024
+PROMPTS_ALONG = 16
+PROMPTS_AT_ONCE = 32
 PIXEL_MEAN, PIXEL_DEVIATION = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
-LEAST_QUALITY, LEAST_STABILITY, MOST_OVERLAP = 0.8, 0.9, 0.7
+LEAST_QUALITY = 0.8
+LEAST_STABILITY = 0.9
+MOST_OVERLAP = 0.7
 
 
 def masks_of(label: np.ndarray) -> np.ndarray:
@@ -61,14 +68,19 @@ def clustered(views: wholepart.Views, scene: wholepart.Scene3D, radius: float) -
 
 
 def dbscan(data: str) -> None:
-    scenes, model = wholepart.read(data), wholepart.load("tabletop3d-toys")
+    scenes = wholepart.read(data)
+    model = wholepart.load("tabletop3d-toys")
     for observed in ([0], THREE):
-        ours, theirs = [], {radius: [] for radius in RADII}  # Rows of IoU, a right count, and seconds.
+        # Both hold rows of IoU, a right count, and seconds.
+        ours = []
+        theirs = {radius: [] for radius in RADII}
         for number, views in enumerate(scenes):
-            truth, seen = scenes.arrays([number], ["label", "count"], observed), views.select(observed)
+            truth = scenes.arrays([number], ["label", "count"], observed)
+            seen = views.select(observed)
 
             def scored(label: np.ndarray, start: float, truth: dict[str, np.ndarray] = truth) -> tuple[float, ...]:
-                spent, masks = time.perf_counter() - start, masks_of(label)
+                spent = time.perf_counter() - start
+                masks = masks_of(label)
                 return object_iou(truth["label"], masks), len(masks) == truth["count"][0], spent
 
             start = time.perf_counter()
@@ -100,7 +112,8 @@ def automatic_masks(network: torch.nn.Module, image: torch.Tensor) -> np.ndarray
         masks.append(interpolate(logits[is_good, None], image.shape[:2], mode="bilinear").flatten(1) > 0)
         qualities.append(quality[is_good])
     ranked = torch.cat(masks)[torch.cat(qualities).argsort(descending=True)].numpy()
-    table, kept = overlaps(ranked, ranked), []
+    table = overlaps(ranked, ranked)
+    kept = []
     for candidate in range(len(ranked)):
         if (table[candidate, kept] < MOST_OVERLAP).all():
             kept.append(candidate)
@@ -110,11 +123,13 @@ def automatic_masks(network: torch.nn.Module, image: torch.Tensor) -> np.ndarray
 def sam(data: str, count: str = "5") -> None:
     from transformers import Sam2Model
 
-    scenes, network = wholepart.read(data), Sam2Model.from_pretrained(SAM).eval()
+    scenes = wholepart.read(data)
+    network = Sam2Model.from_pretrained(SAM).eval()
     model = wholepart.load("tabletop3d-toys").adjust(use_depth=False)
     ours, theirs, found, times = [], [], [], []
     for number in range(int(count)):
-        views, truth = scenes[number], scenes.arrays([number], ["label"], [0])["label"]
+        views = scenes[number]
+        truth = scenes.arrays([number], ["label"], [0])["label"]
         start = time.perf_counter()
         masks = automatic_masks(network, views.image[0])
         times.append(time.perf_counter() - start)

@@ -12,7 +12,8 @@ from timing import command, finish, show
 
 import wholepart
 
-DISTINCT, STEPS = 100, 300
+DISTINCT = 100
+STEPS = 300
 
 
 def write_scenes(folder: Path, count: int) -> None:

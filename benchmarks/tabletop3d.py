@@ -13,10 +13,12 @@ from timing import finish, seconds, show
 
 import wholepart
 
-FIVE, THREE = [0, 2, 4, 6, 8], [0, 3, 6]
+FIVE = [0, 2, 4, 6, 8]
+THREE = [0, 3, 6]
 SCORES = "object_iou", "fg_ari", "count", "object_psnr", "amodal_iou", "centre_error", "depth_error"
 TIMED_SCENES = 15
-REFINED_SECONDS, UNREFINED_SECONDS = 2.0, 0.5
+REFINED_SECONDS = 2.0
+UNREFINED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ import numpy as np
 
 import wholepart
 
-FINGER_RADIUS, PUSH, SPEED = 0.01, 0.05, 0.1  # in metres, and metres a second
+FINGER_RADIUS = 0.01  # metres
+PUSH = 0.05  # metres
+SPEED = 0.1  # metres a second
 
 
 def main(out: Path) -> None:
@@ -19,7 +21,8 @@ def main(out: Path) -> None:
 
     # A finger pushes the largest object towards the middle of the table, along the first axis of its box.
     index = json.loads((out / "scene.json").read_text())  # This capture's world is in metres, as MuJoCo's is.
-    up, table = np.array(index["support"]["normal"]), np.array(index["support"]["point"])
+    up = np.array(index["support"]["normal"])
+    table = np.array(index["support"]["point"])
     target = max((thing for thing in index["objects"] if thing["rests_on"] == [0]), key=lambda thing: thing["volume"])
     centre, axes, size = (np.array(target["oriented_box"][key]) for key in ("centre", "rotation", "size"))
     direction = axes[:, 0] * np.sign(axes[:, 0] @ (table - centre))

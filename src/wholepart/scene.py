@@ -199,7 +199,8 @@ class Scene(Bundle, ABC):
 
     def _repr_png_(self) -> bytes:
         scenes = self.batched()[:8]
-        size, views = scenes.cameras.size or (64, 64), range(scenes.cameras.num_views)[:4]
+        size = scenes.cameras.size or (64, 64)
+        views = range(scenes.cameras.num_views)[:4]
         return scenes.render(scenes.cameras.select(views).resized(*fit_inside(size, min(max(size), 192))))._repr_png_()
 
     @abstractmethod

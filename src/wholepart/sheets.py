@@ -12,7 +12,11 @@ from torch import Tensor
 from wholepart.files import Target, replacing, signature_of
 from wholepart.images import fit_inside
 
-TILE, GAP, MARGIN, CAPTION = 96, 2, 10, 22
+# Lengths are in pixels.
+TILE = 96
+GAP = 2
+MARGIN = 10
+CAPTION = 22
 MAX_ROWS = 8
 PALETTE = torch.tensor(
     [
@@ -35,7 +39,9 @@ def sheet(panels: Mapping[str, Tensor], side: int = TILE) -> Image.Image:
     height, width = fit_inside((height, width), side)
     widths = [max(TILE, tiles.shape[1] * (width + GAP)) + MARGIN for tiles in panels.values()]
     picture = Image.new("RGB", (MARGIN + sum(widths), CAPTION + rows * (height + GAP) + MARGIN), (244, 244, 244))
-    draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(13), MARGIN
+    draw = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(13)
+    left = MARGIN
     for (caption, tiles), panel_width in zip(panels.items(), widths, strict=True):
         draw.text((left, 4), caption, "black", font)
         pixels = (255 * tiles.detach()).round().byte().cpu().numpy()

@@ -35,7 +35,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 def write_tensors(path: Target, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise FloatingPointError(f"training has diverged, so {path} was left as it was; train again with a lower --lr")
-    plain, metadata = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata or {}
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = metadata or {}
     with replacing(path) as target:
         target.write_bytes(save(plain, metadata | {CHECKSUM: _checksum(plain, metadata)}))
 

@@ -5,9 +5,19 @@ from pathlib import Path
 from wholepart.cli.common import Force, parse
 from wholepart.files import ResultFile
 
-CAPTURE_WEIGHTS, CAPTURES, PHOTOS, UNSEEN = "tabletop3d-toys", "household", [0, 2, 4, 6, 8], 5
-WEIGHTS, DATA, OBSERVED, SCENES = "welis3d-clevr-mv", "clevr-mv:test", [0, 3, 6], 4
-FLAT_WEIGHTS, FLAT_DATA, FLAT_SCENES = "gmioo-rgb3-shapes", "rgb3-shapes:test", 3
+CAPTURE_WEIGHTS = "tabletop3d-toys"
+CAPTURES = "household"
+PHOTOS = [0, 2, 4, 6, 8]
+UNSEEN = 5
+
+WEIGHTS = "welis3d-clevr-mv"
+DATA = "clevr-mv:test"
+OBSERVED = [0, 3, 6]
+SCENES = 4
+
+FLAT_WEIGHTS = "gmioo-rgb3-shapes"
+FLAT_DATA = "rgb3-shapes:test"
+FLAT_SCENES = 3
 
 
 def demo(out: Path = Path("demo"), force: Force = False) -> None:
@@ -24,7 +34,8 @@ def demo(out: Path = Path("demo"), force: Force = False) -> None:
 
     captures = read(CAPTURES)[:]
     from_photos = load(CAPTURE_WEIGHTS).adjust(use_depth=False)
-    model, scenes = load(WEIGHTS), read(DATA).subset(range(SCENES))
+    model = load(WEIGHTS)
+    scenes = read(DATA).subset(range(SCENES))
     save_sheets(
         picture,
         captioned("tabletop3d: one capture, no training", capture_sheet(from_photos, captures, PHOTOS, UNSEEN)),

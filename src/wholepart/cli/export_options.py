@@ -51,7 +51,8 @@ class ExportOptions:
         scale = stated_scale(None if self.units is None else metres_in(self.units), self.known_length)
         hints = {"support": self.support, "region": self.region}
         model = load_model(run, slots=slots, iterations=self.iterations, no_depth=self.no_depth, **hints)
-        scenes, observe = number_list(self.scenes), number_list(self.observe)
+        scenes = number_list(self.scenes)
+        observe = number_list(self.observe)
         return ExportJob(model, expanded(self.out), scenes, observe, scale, self.allow_misfit, self.force)
 
     def rgbd_pair(self, colour: str) -> "SceneSet | None":

@@ -9,7 +9,8 @@ from wholepart.cli.common import number_list, parse, word_list
 from wholepart.errors import InputError
 from wholepart.files import expanded
 
-MINUTES, BASELINE_MINUTES = 10.0, 2.0
+MINUTES = 10.0
+BASELINE_MINUTES = 2.0
 Experiment = Literal[
     "gmioo-table", "welis-paper", "views", "new-views", "samples", "frechet", "latent", "ablations", "flow", "counting",
     "background", "uncertainty", "traversals",
@@ -47,7 +48,8 @@ def reproduce(
         network: Of Fréchet distances. With inception they are FID.
         quiet: Show no progress.
     """
-    numbers, slides = number_list(seeds), experiment == "gmioo-table"
+    numbers = number_list(seeds)
+    slides = experiment == "gmioo-table"
     if scenes is not None and (scenes < 1 or (slides and scenes > 10_000)):
         raise InputError(f"--scenes must be at least 1{', and at most 10000' * slides}, not {scenes}")
     if slides and len(numbers or ()) > 1:

@@ -27,7 +27,8 @@ def unwinding_signals() -> Iterator[None]:
         else:
             report(lost)
 
-    previous, sys.unraisablehook = signal.signal(signal.SIGTERM, terminate), send_again
+    previous = signal.signal(signal.SIGTERM, terminate)
+    sys.unraisablehook = send_again
     try:
         yield
     except Terminated:

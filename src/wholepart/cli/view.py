@@ -71,7 +71,8 @@ def view(
 
     server = start_server(port)
     try:
-        page, address = Page(server, follower, scenes, observe), f"http://{HOST}:{server.get_port()}"
+        page = Page(server, follower, scenes, observe)
+        address = f"http://{HOST}:{server.get_port()}"
         print(f"open {address} in a browser; Ctrl-C stops the viewer", flush=True)
         if browser:
             webbrowser.open(address)

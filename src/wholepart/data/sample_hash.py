@@ -9,7 +9,8 @@ import numpy as np
 from wholepart.data.in_memory import check_same_layout, scene_of
 from wholepart.data.scene_set import SceneSet
 
-HASHED_VALUES, HASHED_SCENES = 1 << 26, 1024
+HASHED_VALUES = 1 << 26
+HASHED_SCENES = 1024
 
 
 def sample_hash(scenes: Any, resolution: int) -> str:

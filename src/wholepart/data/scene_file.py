@@ -24,7 +24,9 @@ from wholepart.files import Target, replacing, signature_of
 
 # Images stay raw, to be read at full speed.
 COMPRESSED = ("label", "owner", "amodal", "appearance", "background", "ignore")
-SCENE_NAME, VIEW_NAME, METRES_PER_UNIT = "scene_name", "view_name", "metres_per_unit"
+SCENE_NAME = "scene_name"
+VIEW_NAME = "view_name"
+METRES_PER_UNIT = "metres_per_unit"
 NO_OBJECT = {"position": math.nan, "order": 255}  # What the row of an absent object holds, where it is not 0.
 SMALL_CHUNK_VALUES = 1 << 10
 NAME_ROWS = 4096  # Names are written for this many scenes at a time.

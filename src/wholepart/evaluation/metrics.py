@@ -67,7 +67,9 @@ def adjusted_mutual_information(table: np.ndarray) -> float:
         return 1.0
     total, rows, columns = table.sum(), table.sum(1), table.sum(0)
     row_entropy, column_entropy, joint_entropy = (entr(counts / total).sum() for counts in (rows, columns, table))
-    log_factorial, b, chance = gammaln(np.arange(total + 1) + 1.0), columns[:, None], 0.0
+    log_factorial = gammaln(np.arange(total + 1) + 1.0)
+    b = columns[:, None]
+    chance = 0.0
     for a in rows:  # the expectation over the hypergeometric count n of each cell
         n = np.arange(1, a + 1)
         possible = (n <= b) & (n >= a + b - total)
@@ -136,7 +138,8 @@ def _in_front(true: Arrays) -> np.ndarray:
 
 
 def _layers(scene: Arrays, at_least: int) -> np.ndarray:
-    alpha, background = scene["amodal"][0, ..., None] / 255, scene["background"][0] / 255
+    alpha = scene["amodal"][0, ..., None] / 255
+    background = scene["background"][0] / 255
     layers = np.tile(background, (max(at_least, len(alpha)), 1, 1, 1))
     layers[: len(alpha)] += alpha * (scene["appearance"][0] / 255 - background)
     return layers.reshape(len(layers), -1)

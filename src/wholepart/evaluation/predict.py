@@ -25,7 +25,8 @@ from wholepart.views import Views
 
 SAMPLE_BATCH = 16
 PICTURED_SIDE = 192
-PICTURED_VIEWS, PICTURED_PIXELS = 128, 1 << 24  # A picture shows fewer scenes if they would have more in all.
+PICTURED_VIEWS = 128  # A picture shows fewer scenes if they would have more views in all,
+PICTURED_PIXELS = 1 << 24  # or more pixels.
 RENDERED_VALUES = 1 << 24  # A view's pixels, times its layers. Rendering takes up to 45 bytes for each.
 OTHER_LAYERS = 3  # What a rendering holds beside its objects weighs about as much as this many.
 Arrays = dict[str, np.ndarray]

@@ -88,7 +88,8 @@ def _read_side(source: Scored, role: str) -> tuple[SceneSet, set[str]]:
     arrays: Any = source
     name = f"the {role}"
     if isinstance(source, str | PathLike):
-        arrays, name = _stored_arrays(expanded(source)), str(source)
+        arrays = _stored_arrays(expanded(source))
+        name = str(source)
     if isinstance(arrays, Rendering):
         arrays = arrays.batched().tensors()
     if isinstance(arrays, np.ndarray | Tensor):

@@ -69,7 +69,8 @@ class Tally:
         return {name: float(value) for name, value in scores.items()}
 
     def _segmentation_scores(self, found: Arrays, true: Arrays) -> dict[str, float]:
-        sums, table = self.sums, self.sums["table"]
+        sums = self.sums
+        table = self.sums["table"]
         visible = np.flatnonzero(table[1:].sum(1)) + 1
         overlap = metrics.iou(table, table.sum(1), table.sum(0))
         scores: dict[str, float] = {}

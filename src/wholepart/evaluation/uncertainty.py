@@ -67,7 +67,8 @@ def _mean_and_variance(draws: Sequence[Scene], cameras: Cameras) -> tuple[Tensor
 
 def _is_observed(scenes: Scene, cameras: Cameras) -> Bool[Tensor, "#S V"]:
     """Which of the cameras are among those that the scenes were inferred from."""
-    own, asked = scenes.cameras, cameras.batched().to(scenes.presence.device)
+    own = scenes.cameras
+    asked = cameras.batched().to(scenes.presence.device)
     for name in ("pose", "viewpoint"):
         if not scenes.is_flat and name in own.tensors() and name in asked.tensors():
             is_same = getattr(asked, name).flatten(2)[:, :, None] == getattr(own, name).flatten(2)[:, None]

@@ -84,10 +84,12 @@ def global_latent(run: Run) -> Iterator[Image.Image]:
 def uncertainty(run: Run) -> Iterator[Image.Image]:
     from matplotlib import colormaps
 
-    views, query = run.test[:ROWS], [run.test.num_views - 1]
+    views = run.test[:ROWS]
+    query = [run.test.num_views - 1]
     panels = {"truth (unseen)": views.image[:, query]}
     for count in (1, 2, 5):
-        seen, cameras = views.select(run.observed(count)), views.cameras.select(query)
+        seen = views.select(run.observed(count))
+        cameras = views.cameras.select(query)
         spread = variance([run.model.infer(seen, seed=seed) for seed in range(POSTERIOR_SAMPLES)], cameras).cpu()
         heat = torch.from_numpy(colormaps["hot"]((((spread + 1e-6).log10() + 6) / 4).numpy())[..., :3]).float()
         panels[f"from {seen.num_views}: mean, variance"] = torch.cat(
@@ -98,7 +100,8 @@ def uncertainty(run: Run) -> Iterator[Image.Image]:
 
 def traversals(run: Run) -> Iterator[Image.Image]:
     views = run.test[0]
-    scene, camera = run.model.infer(views.select(run.observed(3))), views.cameras.select([views.num_views - 1])
+    scene = run.model.infer(views.select(run.observed(3)))
+    camera = views.cameras.select([views.num_views - 1])
     largest = int(scene.render(camera).amodal.sum((0, 2, 3)).argmax())
     count = min(DIMENSIONS, scene.latent.shape[1])
     shifts = torch.arange(-4.0, 5)[:, None, None] * torch.eye(count, scene.latent.shape[1])

@@ -19,7 +19,8 @@ VIEWS = 3  # of each scene
 def frechet(plan: Plan) -> str:
     """Table 2, beside what as many training scenes score."""
     check_installed(plan.network)
-    grid, columns = plan.grid(("welis", "welis-no-flow", *THREE[1:])), ("sampled", "from N(0, I)", "real")
+    grid = plan.grid(("welis", "welis-no-flow", *THREE[1:]))
+    columns = ("sampled", "from N(0, I)", "real")
     about = f"{TITLES[plan.network]}, to {VIEWS} views of each test scene.\n\n"
     return about + table(grid, distances, dict.fromkeys(columns, 1))
 
@@ -44,7 +45,9 @@ def distances(run: Run) -> Scores:
 
 def _distances(run: Run) -> Scores:
     """Sampled scenes are seen through the test scenes' own cameras."""
-    network, count, views = run.plan.network, len(run.test), tuple(run.observed(VIEWS))
+    network = run.plan.network
+    count = len(run.test)
+    views = tuple(run.observed(VIEWS))
     training, real = (_real(part, count, views, network) for part in run.plan.splits(run.data))
 
     def distance(sample: Callable[..., Scene]) -> float:

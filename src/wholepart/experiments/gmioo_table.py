@@ -16,7 +16,8 @@ from wholepart.training.job import train
 from wholepart.training.schedule import Budget
 
 MODELS = ("gmioo", "air", "nem")
-SCORES, TABLE = "scores.json", "table.md"
+SCORES = "scores.json"
+TABLE = "table.md"
 # AMI in %, layer MSE in thousandths and count accuracy in %, for each of `MODELS` (Yuan, Li and Xue, ICML 2019).
 PUBLISHED = {
     "gray-shapes": ((94.6, 2.9, 90.5), (85.4, 6.5, 80.9), (77.3, 10, 56.2)),

@@ -15,7 +15,8 @@ from wholepart.models.slots.scene import SlotScene
 OBSERVED = (1, 2, 3, 4, 5, 6)
 PLOTTED = {"rmse": 4, "miou": 3}
 FAILURE = 0.5  # object IoU from three views, below which a run has not put one object in each slot
-PROBED_VIEWS, PROBE_SCENES = (3, 4, 5), 1500
+PROBED_VIEWS = (3, 4, 5)
+PROBE_SCENES = 1500
 
 
 def scores(run: Run, count: int, kind: str = "new") -> Scores:
@@ -30,7 +31,8 @@ def scores(run: Run, count: int, kind: str = "new") -> Scores:
 
 def views(plan: Plan) -> str:
     """Figures 2 and 7: scores against the number of observed views."""
-    grid, tables = plan.grid(("welis", "welis-no-flow", *THREE[1:])), []
+    grid = plan.grid(("welis", "welis-no-flow", *THREE[1:]))
+    tables = []
     for kind in ("new", "observed"):
         curves = partial(_curves, kind=kind)
         _plot(plan, grid, kind)
@@ -63,7 +65,8 @@ def counting(plan: Plan) -> str:
         answers, truth = (part.arrays(range(len(part)), ["count"])["count"] for part in parts)
         return {name: 100 * float(np.mean(probe(known[name], answers, unknown[name]) == truth)) for name in known}
 
-    grid, tables = plan.grid(sets=SETS[:2]), ["A row is empty unless both splits of its set have `count`.\n"]
+    grid = plan.grid(sets=SETS[:2])
+    tables = ["A row is empty unless both splits of its set have `count`.\n"]
     for count in PROBED_VIEWS:
         measure = partial(
             Run.measured, name=f"counting-{count}", measure=partial(accuracy, count=count), training_scenes=PROBE_SCENES

@@ -86,7 +86,8 @@ class Plan:
         """SHA-256 of every field of the first `count` scenes, in one of the two `splits`."""
         if (data, split, count) not in self._digests:
             scenes = self.splits(data)[split]
-            first, digest = scenes.subset(range(min(count, len(scenes)))), hashlib.sha256()
+            first = scenes.subset(range(min(count, len(scenes))))
+            digest = hashlib.sha256()
             for rows, views in product(first.batches(), first.view_batches()):
                 for name, array in sorted(first.arrays(rows, None, views).items()):
                     digest.update(f"{name}{array.shape}".encode() + array.tobytes())
@@ -127,10 +128,12 @@ class Run:
     @cached_property
     def folder(self) -> Path:
         """Trains the run, or the rest of it, if need be."""
-        plan, variant = self.plan, self.name.lower()
+        plan = self.plan
+        variant = self.name.lower()
         if variant not in VARIANTS:
             return find_run(self.name)
-        folder, model = plan.out / "runs" / self.title, variant.split("-")[0]
+        folder = plan.out / "runs" / self.title
+        model = variant.split("-")[0]
         budget = plan.budget.totals
         if (folder / RECORD).is_file() and (earlier := Record.read(folder).budget) != budget:
             raise InputError(f"{folder} had the budget {earlier}, not {budget}; repeat it, or choose another --out")

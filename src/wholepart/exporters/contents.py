@@ -106,7 +106,8 @@ def summary(index: Index) -> str:
     """What was found, in a line."""
     if index["refused"]:
         return f"no objects written, since {index['refused']}"
-    count, masks = index["count"], len(index["masks"])
+    count = index["count"]
+    masks = len(index["masks"])
     notes = [f"{count} object{'s' * (count != 1)}, masked in {masks} view{'s' * (masks != 1)}"]
     if floating := [str(thing["label"]) for thing in index["objects"] if not thing["rests_on"]]:
         notes.append(f"nothing holds up {', '.join(floating)}")

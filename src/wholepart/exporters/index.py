@@ -39,7 +39,8 @@ def object_entries(scene: Scene3D, bodies: Sequence[Body], scale: Scale) -> list
     positions = scene.position
     entries = []
     for body in bodies:
-        solid, stage = body.solid, body.stage
+        solid = body.solid
+        stage = body.stage
         vertices = (stage.origin + stage.metres * solid.mesh.vertices @ stage.rotation.T) / scale.metres_per_unit
         entries.append(
             {

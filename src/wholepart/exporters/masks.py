@@ -19,7 +19,8 @@ from wholepart.scene3d.scene import Scene3D
 
 MAX_SIDE = 2560  # A larger view is drawn at this size, which is finer than any model's detail, and then enlarged.
 SMALL_VIEW = 1 << 17  # pixels. Of a larger view, only the part that holds objects is drawn.
-REACH, MARGIN = 3.0, 4  # A Gaussian shows no farther than so many times the norm of its axes, and so many pixels.
+REACH = 3.0  # A Gaussian shows no farther than so many times the norm of its axes,
+MARGIN = 4  # plus so many pixels.
 
 
 def mask_files(photos: Photos) -> dict[int, str]:

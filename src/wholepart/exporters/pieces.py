@@ -14,7 +14,9 @@ from wholepart.progress import Progress, counted, silent
 from wholepart.scene3d.scene import Scene3D
 
 NEARLY_CONVEX = 0.8  # An object that fills this share of its hull is one piece. That spares most objects CoACD's time.
-HULL_CORNERS, PIECE_CORNERS, SOLE_CORNERS = 160, 48, 16
+HULL_CORNERS = 160
+PIECE_CORNERS = 48
+SOLE_CORNERS = 16
 LEAST_VOLUME = 1e-4  # of a piece, as a share of its object's hull. Simulators refuse slivers.
 COARSE_DETAIL = 0.4  # of the mesh that CoACD is given
 # CoACD's search is cut down to the best single cut at each step, which is many times faster than its default.

@@ -68,7 +68,8 @@ def _photos(folder: Path, index: Index) -> SceneSet:
 
 
 def _views_of(scene: Scene3D, photos: SceneSet) -> list[int]:
-    own, others = scene.cameras.to("cpu"), Photos.of(photos).cameras
+    own = scene.cameras.to("cpu")
+    others = Photos.of(photos).cameras
     assert own.pose is not None
     assert others.pose is not None
     pose = own.pose[own.valid].double()

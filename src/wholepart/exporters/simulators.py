@@ -117,7 +117,8 @@ def _mujoco_scene(name: str, bodies: Sequence[Body], stage: Stage) -> Element:
     SubElement(world, "geom", table, size=size, pos=_numbers(stage.origin), quat=_quaternion(stage.rotation))
 
     for body in bodies:
-        own, box = body.solid.name, body.solid.box
+        own = body.solid.name
+        box = body.solid.box
         pose = {"pos": _numbers(stage.place(box.centre)), "quat": _quaternion(stage.rotation @ box.axes)}
         element = SubElement(world, "body", {"name": own} | pose)
         SubElement(element, "freejoint", name=own)

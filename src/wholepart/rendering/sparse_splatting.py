@@ -177,7 +177,8 @@ def _pairs(footprints: Footprints, size: tuple[int, int]) -> tuple[Tensor, Tenso
     group = torch.bucketize(2 * footprints.reach, footprints.reach.new_tensor(WINDOWS[:-1]))
     found = [(group[:0], group[:0], group[:0], footprints.depth[:0])]
     for number in group.bincount().nonzero()[:, 0].tolist():
-        window, splats = WINDOWS[number], (group == number).nonzero()[:, 0]
+        window = WINDOWS[number]
+        splats = (group == number).nonzero()[:, 0]
         x, y, xx, xy, yy, log_peak = take(footprints.shape, splats)
         steps = torch.arange(window, device=device)[:, None]
         columns = (x - window / 2).round() + steps  # (window, splats)

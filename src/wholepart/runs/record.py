@@ -88,7 +88,8 @@ def _write(folder: Path, values: dict[str, Any]) -> None:
 
 def find_run(run: str | PathLike[str]) -> Path:
     """The folder of a run, or of the bundled weights with that name. A run folder wins."""
-    folder, bundled = expanded(run), sorted(path.parent.name for path in BUNDLED.glob(f"*/{RECORD}"))
+    folder = expanded(run)
+    bundled = sorted(path.parent.name for path in BUNDLED.glob(f"*/{RECORD}"))
     if (folder / RECORD).is_file():
         return folder
     if str(run).lower() in bundled:

@@ -120,7 +120,8 @@ class Blobs(Gaussians):
     def render(self, background: Background, cameras: Cameras, objects: int, *, layers: bool) -> Rendering:
         assert cameras.pose is not None
         assert cameras.size is not None
-        size, background = cameras.size, _lit(background)
+        size = cameras.size
+        background = _lit(background)
         camera = background.projections(cameras)
         bare, floor_depth = background.render_projected(camera, size)
         drawn = self._without_padding()

@@ -61,7 +61,8 @@ def open_bundle(path: str | PathLike[str], allowed: Sequence[type[Bundle]]) -> B
             return tensors[node["tensor"]] if "tensor" in node else node["value"]
         if node["type"] not in types:
             raise InputError(f"{source} holds a {node['type']}; import the module that defines it, or upgrade")
-        kind, values = types[node["type"]], {name: build(field) for name, field in node["fields"].items()}
+        kind = types[node["type"]]
+        values = {name: build(field) for name, field in node["fields"].items()}
         try:
             return kind(**values)
         except InputError as error:
@@ -83,10 +84,12 @@ def conformed(bundle: B) -> B:
     not fit its annotation, given the sizes of the fields before it."""
     if not is_dataclass(bundle):
         return bundle  # Its constructor has checked it.
-    annotations, result = get_type_hints(type(bundle)), copy.copy(bundle)
+    annotations = get_type_hints(type(bundle))
+    result = copy.copy(bundle)
     with jaxtyped("context"):
         for field in fields(bundle):
-            name, annotation = f"{type(bundle).__name__}.{field.name}", annotations[field.name]
+            name = f"{type(bundle).__name__}.{field.name}"
+            annotation = annotations[field.name]
             value = getattr(bundle, field.name)
             kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
             kind = next((kind for kind in kinds if _is_a(value, kind)), None)

@@ -79,7 +79,8 @@ class Scene3D(Scene):
 
     def extent(self, directions: Float[Tensor, "*S D 3"]) -> Float[Tensor, "*S K 2 D"]:
         """Where each object begins and ends along unit vectors, all in the canonical frame; NaN when absent."""
-        along, reach = self.gaussians.mean @ directions.mT, self.gaussians.reach(directions)
+        along = self.gaussians.mean @ directions.mT
+        reach = self.gaussians.reach(directions)
         ends = torch.stack([reach - along, along + reach], -2)  # (*S, N, 2, D)
         # Row 0 collects the Gaussians that belong to no object.
         row = (self.gaussians.owner + 1)[..., None, None].expand_as(ends)
@@ -115,7 +116,8 @@ class Scene3D(Scene):
 
     def move(self, k: int, by: Vector) -> "Scene3D":
         """With object k moved by a displacement (x, y, z) in the user's world."""
-        rows, shift = self._rows_of(k), self._canonical_displacement(by)
+        rows = self._rows_of(k)
+        shift = self._canonical_displacement(by)
         return self._with(self.gaussians.transformed(rows, similarity(torch.eye(3).to(shift), 1.0, shift)))
 
     def turn(self, k: int, degrees: float | Tensor) -> "Scene3D":

@@ -31,7 +31,8 @@ from wholepart.sfm.video import write_frames
 POSES_FILE = "transforms.json"
 OWN_KEY = "wholepart"  # in that file, for what other programs do not know
 FRAME_FILE = re.compile(r"frames/frame-\d+\.jpg")
-LEAST_PHOTOS, MAX_PHOTOS = 3, 1000
+LEAST_PHOTOS = 3
+MAX_PHOTOS = 1000
 LEAST_SHARE = 1 / 3  # of the photos, that must be placed
 ADVICE = (
     "take 20 to 60 sharp photos while walking round the table, at most 20 degrees apart, without zooming. Nothing "

@@ -31,7 +31,8 @@ FEATURES = 2048
 FAINTEST_FEATURE = 0.002  # a third of COLMAP's own limit on contrast, for the grain of a plain table
 USUAL_FOCAL = 0.8  # of a phone's main camera, as a share of the longer side. It is refined with the poses.
 FILM_DIAGONAL = math.hypot(36, 24)  # in the millimetres of EXIF's equivalent focal length
-PHOTOS_AT_ONCE, PAIRS_AT_ONCE = 4, 100  # for each thread, between two reports of progress
+PHOTOS_AT_ONCE = 4  # for each thread, between two reports of progress
+PAIRS_AT_ONCE = 100  # likewise
 USUAL_DEPTH = 0.6  # The world is scaled so that the features are this far from the cameras: roughly, it is in metres.
 
 

@@ -16,7 +16,8 @@ from wholepart.training.schedule import Position
 METRICS = "metrics.jsonl"
 CURVES = "curves.png"
 TENSORBOARD = "tensorboard"
-ROW_STEPS, ROW_SECONDS = 50, 10.0  # a row of the log is the mean over this much, whichever comes first
+ROW_STEPS = 50  # A row of the log is the mean over so many steps,
+ROW_SECONDS = 10.0  # or so many seconds if those pass first.
 LINE_SECONDS = 30.0  # between lines of progress, where there is no terminal for a bar
 
 

@@ -14,7 +14,8 @@ from wholepart.runs.record import RECORD, REPLACEMENT, resumed_folder
 from wholepart.runs.weights import WEIGHTS
 from wholepart.training.monitor import CURVES, METRICS, TENSORBOARD
 
-PREVIEW, USAGE = "preview.png", "usage.json"
+PREVIEW = "preview.png"
+USAGE = "usage.json"
 RUN_FILES = (*CHECKPOINTS, WEIGHTS, METRICS, CURVES, PREVIEW, USAGE, RECORD)
 RECORD_KEYS = {"format", "model", "preset", "rig"}  # Every format has them. Other programs also write a run.json.
 

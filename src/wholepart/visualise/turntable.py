@@ -20,7 +20,10 @@ from wholepart.scene import Scene
 from wholepart.scene3d.scene import Scene3D
 from wholepart.sheets import colour_labels, sheet
 
-FRAMES, MILLISECONDS, SIDE, COLUMNS = 36, 80, 128, 4
+FRAMES = 36
+MILLISECONDS = 80
+SIDE = 128
+COLUMNS = 4
 
 
 def orbit(model: Model, angles: Sequence[float]) -> Cameras:
@@ -28,7 +31,8 @@ def orbit(model: Model, angles: Sequence[float]) -> Cameras:
     turn, its viewpoint vector goes from each training camera's to the next instead."""
     if model.single_view:
         raise InputError(f"{model.name} sees one image and cannot go round it; write FILE.png instead")
-    rig, cameras = model.rig, model.rig.cameras()
+    rig = model.rig
+    cameras = model.rig.cameras()
     if cameras.pose is None or (not model.gives_3d and rig.viewpoint_rule is None):
         assert cameras.viewpoint is not None
         at = torch.tensor(angles) / (2 * math.pi) % 1 * cameras.num_views
@@ -41,7 +45,8 @@ def orbit(model: Model, angles: Sequence[float]) -> Cameras:
 
 def scene_orbit(scenes: Scene3D, angles: Sequence[float]) -> Cameras:
     """For a batch: each scene's first camera, turned about that scene's own vertical by each angle."""
-    cameras, to_world = scenes.cameras.to("cpu"), scenes.to_world.cpu()
+    cameras = scenes.cameras.to("cpu")
+    to_world = scenes.to_world.cpu()
     pose, intrinsics = checked_pinholes(cameras)
     first = torch.arange(len(scenes)), cameras.valid.byte().argmax(1)
     lenses = intrinsics[first][:, None].expand(-1, len(angles), -1)
@@ -66,7 +71,8 @@ def save_turntable(path: Target, model: Model, scenes: Scene) -> None:
         scenes = scenes.in_training_world()
     cameras = scene_orbit(scenes, angles) if isinstance(scenes, Scene3D) else orbit(model, angles)
     cameras = cameras.resized(*fit_inside(cameras.size or model.rig.size, SIDE))
-    frames, columns = [], min(COLUMNS, len(scenes))
+    frames = []
+    columns = min(COLUMNS, len(scenes))
     for view in range(FRAMES):
         rendering = scenes.render(cameras.select([view]), layers=False)
         panels = {"scenes": rendering.image[:, 0].cpu(), "masks": colour_labels(rendering.label[:, 0])}

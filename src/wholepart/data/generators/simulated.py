@@ -36,7 +36,8 @@ def read_simulated(name: str, split: str) -> SceneSet:
                 print(f"generating {name}:{split}, once, into {path}", file=sys.stderr)
                 simulate(Recipe(name, split, SPLITS[split]), path)
     scenes = read_scene_file(path)
-    scenes.name, scenes.kind = f"{name}:{split}", NAMED_SET
+    scenes.name = f"{name}:{split}"
+    scenes.kind = NAMED_SET
     return scenes
 
 
@@ -74,12 +75,14 @@ def _scenes(recipe: Recipe) -> Generator[dict[str, np.ndarray], None, None]:
 
 
 def _rendered(recipe: Recipe, library: str) -> Generator[dict[str, np.ndarray], None, None]:
-    count, record = min(torch.get_num_threads(), 1 + recipe.scenes // 8), recipe.record
+    count = min(torch.get_num_threads(), 1 + recipe.scenes // 8)
+    record = recipe.record
     settings = {"MUJOCO_GL": library, "LP_NUM_THREADS": "0", "OMP_NUM_THREADS": "1"}
     settings |= {"PYOPENGL_PLATFORM": library} if library in ("egl", "osmesa") else {}
     words = [sys.executable, "-m", "wholepart.data.generators.simulator", json.dumps(asdict(recipe))]
     with ExitStack() as stack:
-        log, jobs = stack.enter_context(tempfile.TemporaryFile()), []
+        log = stack.enter_context(tempfile.TemporaryFile())
+        jobs = []
         for first in range(count):
             job = subprocess.Popen(
                 [*words, str(first), str(count)], stdout=subprocess.PIPE, stderr=log, env=os.environ | settings

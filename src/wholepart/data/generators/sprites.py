@@ -89,7 +89,8 @@ def _open_fields(name: str, split: str, scenes: int, objects: Sequence[int], see
     sprites = shapes()
     if family == "mnist":
         sprites = [d[d.any(1)][:, d.any(0)] for d in digits(training=split in ("train", "val"))]
-    rng, most = np.random.default_rng([seed, list(SPLITS).index(split)]), max(objects)  # the colourings share layouts
+    rng = np.random.default_rng([seed, list(SPLITS).index(split)])  # The colourings share their layouts.
+    most = max(objects)
     count = rng.choice(np.array(objects, np.uint8), scenes)
     place = _place_apart if separate else _place
     sprite, corner = place(np.array([sprite.shape for sprite in sprites]), count, most, rng)

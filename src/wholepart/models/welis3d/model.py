@@ -137,7 +137,8 @@ class WeLIS3D(Model):
         return self._generate(torch.randn(count, self.proposer.latent_size, device=self.device))
 
     def _generate(self, global_latent: Float[Tensor, "B D"]) -> Scene3D:
-        pipeline, anchors = self.pipeline, self.proposer.anchors
+        pipeline = self.pipeline
+        anchors = self.proposer.anchors
         latent, present, scene_latent = self.prior.sample(heatmap_of(global_latent), anchors, self.config.temperature)
         presence = present.float()
         # Height, size and shape are sampled with independent noise, which would lift some parts off what they rest on.
@@ -156,7 +157,8 @@ class WeLIS3D(Model):
         observation, fit = pipeline.observe(views)
         posterior = pipeline.posterior(observation, sample=True)
         present = posterior.refined.logit > 0
-        of_parts, of_scene = posterior.of_parts, posterior.of_scene(fit)
+        of_parts = posterior.of_parts
+        of_scene = posterior.of_scene(fit)
         latent = of_parts.sample()
         scene_latent = of_scene.sample()
 

@@ -15,7 +15,8 @@ from wholepart.data.generators.toys.things import KINDS
 
 MAX_OBJECTS = 25
 SPACING = 0.0028  # between the points that stand for a surface
-CELL, CELLS = 0.004, 768  # of the height map of all that has been placed; it is centred on the origin
+CELL = 0.004  # the side of a cell in the height map of all that has been placed
+CELLS = 768  # along each side of that map, which is centred on the origin
 PROBES = 500  # points of a toy that are tested against the height map
 MAX_HEIGHT = 0.36
 ROW_SHARE = 0.14  # of toys, that stand flush beside another of their shape, as goods on a shelf do
@@ -136,7 +137,8 @@ def _stacked(toy: Toy, placed: list[Toy], height_map: _HeightMap, rng: Generator
     """On or in another toy, or leaning on it; None if the other is too small or the stack too tall."""
     below = placed[rng.integers(len(placed))]
     base = below.box
-    base_size, size = base[1] - base[0], np.ptp(toy.box, axis=0)
+    base_size = base[1] - base[0]
+    size = np.ptp(toy.box, axis=0)
     top = below.points[below.points[:, 2] > base[1, 2] - 0.2 * base_size[2], :2]
     if np.ptp(top, axis=0).prod() < 0.35 * size[:2].prod():
         return None

@@ -12,7 +12,8 @@ from wholepart.data.generators.toys.materials import log_uniform
 from wholepart.data.generators.toys.room import Viewpoints, draw_viewpoints
 from wholepart.geometry.pinholes import Pinholes
 
-EMPTY_SHARE, CLUTTERED_SHARE = 0.015, 0.15
+EMPTY_SHARE = 0.015
+CLUTTERED_SHARE = 0.15
 
 
 @dataclass(frozen=True)

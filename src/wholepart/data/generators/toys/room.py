@@ -50,7 +50,8 @@ def draw_room(rng: Generator, toy_points: Float[ndarray, "P 3"], viewpoints: Vie
     footprint = (toy_points @ heading)[:, :2]
     low = footprint.min(0) - [log_uniform(rng, 0.02, 0.7) for _ in range(2)]
     high = footprint.max(0) + np.array([log_uniform(rng, 0.02, 0.7) for _ in range(2)])
-    size, centre = high - low, np.append((low + high) / 2, 0)
+    size = high - low
+    centre = np.append((low + high) / 2, 0)
     rounding = SHARP / 5
     on_floor = rng.random() < 0.12
     if on_floor:
@@ -59,7 +60,8 @@ def draw_room(rng: Generator, toy_points: Float[ndarray, "P 3"], viewpoints: Vie
         rounding = ROUND
         size = np.full(2, 2 * np.linalg.norm(footprint - centre[:2], axis=1).max() + log_uniform(rng, 0.08, 0.6))
 
-    thickness, drop = rng.uniform(0.015, 0.06), log_uniform(rng, 0.15, 0.9)
+    thickness = rng.uniform(0.015, 0.06)
+    drop = log_uniform(rng, 0.15, 0.9)
     table = box((*size, thickness), furnishing(rng, (0.0018, 0.007)), rounding).moved((0, 0, -thickness))
     pedestal = box((*size * rng.uniform(0.2, 0.95), drop), plain(rng)).moved((0, 0, -drop - thickness))
     floor = box((ROOM_SIZE, ROOM_SIZE, 0.1), furnishing(rng, (0.005, 0.03))).moved((0, 0, -drop - 0.1))

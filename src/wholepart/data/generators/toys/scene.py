@@ -61,7 +61,8 @@ class ToyScene:
     def amodal_masks(self, cameras: Pinholes) -> Bool[ndarray, "V K H W"]:
         """Each object's silhouette, were it alone."""
         masks = np.zeros((len(cameras), len(self.toys), *cameras.size), bool)
-        eyes, rays = cameras.eyes.numpy()[:, None, None], cameras.rays().numpy()
+        eyes = cameras.eyes.numpy()[:, None, None]
+        rays = cameras.rays().numpy()
         for k, toy in enumerate(self.toys):
             masks[:, k] = Tracer(toy.solids).is_blocked(eyes, rays).reshape(masks[:, k].shape)
         return masks

@@ -16,7 +16,9 @@ from wholepart.data.generators.toys.tracing import Hits, Tracer
 
 GAMMA = 2.2
 OFFSET = 5e-4  # by which a ray starts off the surface that it leaves
-LAMP_MAP, SKY_MAP, SKY_RAYS = 150, 48, 10  # The sides of the maps of the table's light, and rays from each cell.
+LAMP_MAP = 150  # cells along each side of the map of the lamp's light on the table
+SKY_MAP = 48  # the same for the sky's light
+SKY_RAYS = 10  # from each of its cells
 SUNLIT_SHARE = 0.2  # of scenes, whose shadows are so dark and sharp that they look like flat objects
 FILL_LIGHTS = 2  # Rays that stand for the sky, on surfaces other than the table.
 

@@ -73,7 +73,9 @@ def can(rng: Generator) -> list[Solid]:
 def bottle(rng: Generator) -> list[Solid]:
     height = log_uniform(rng, 0.1, 0.28)
     width = height * rng.uniform(0.25, 0.52)
-    shoulder, waist, neck = rng.uniform(0.5, 0.75), rng.uniform(0.82, 1.03), rng.uniform(0.22, 0.5)
+    shoulder = rng.uniform(0.5, 0.75)
+    waist = rng.uniform(0.82, 1.03)
+    neck = rng.uniform(0.22, 0.5)
     profile = [(0.88, 0), (1, 0.04), (1, 0.15), (waist, 0.65 * shoulder), (1, shoulder)]
     profile += [(rng.uniform(0.55, 0.9), (shoulder + 0.87) / 2), (neck, 0.87)]
     material = any_material(rng)
@@ -94,7 +96,8 @@ def bottle(rng: Generator) -> list[Solid]:
 def _vessel(rng: Generator, size: tuple[float, float, float], foot: float, rounding: float = ROUND) -> Solid:
     """An open container whose bottom is `foot` times as wide as its rim."""
     wall = rng.uniform(0.003, 0.006)
-    thickness, floor = 2 * wall / min(size[:2]), min(0.4, wall / size[2])
+    thickness = 2 * wall / min(size[:2])
+    floor = min(0.4, wall / size[2])
     bulge = rng.uniform(1, 2.6)
     outside = [(1 - (1 - foot) * (1 - level) ** bulge, level) for level in (0, 0.2, 0.45, 0.75, 1)]
     inside = [(width - thickness, floor + level * (1 - floor)) for width, level in reversed(outside)]
@@ -139,7 +142,8 @@ def ball(rng: Generator) -> list[Solid]:
 
 def bent_rod(rng: Generator) -> list[Solid]:
     """A banana, a cucumber or a length of hose."""
-    length, bend = log_uniform(rng, 0.11, 0.25), rng.uniform(0.2, 2)
+    length = log_uniform(rng, 0.11, 0.25)
+    bend = rng.uniform(0.2, 2)
     widths = log_uniform(rng, 0.014, 0.045) * np.sin(np.linspace(0.15, np.pi - 0.15, 11)) ** rng.uniform(0, 0.7)
     return [tube(arc(length / bend, 0, bend, 11), widths, plain(rng))]
 
@@ -168,7 +172,8 @@ def screwdriver(rng: Generator) -> list[Solid]:
 
 def bolt(rng: Generator) -> list[Solid]:
     """A bolt, a peg or a chess piece."""
-    width, material = log_uniform(rng, 0.009, 0.022), metal(rng) if rng.random() < 0.6 else plain(rng)
+    width = log_uniform(rng, 0.009, 0.022)
+    material = metal(rng) if rng.random() < 0.6 else plain(rng)
     head = cylinder(width * rng.uniform(1.4, 2), 0.8 * width, material)
     return [head, cylinder(width, width * rng.uniform(2.5, 6), material)]
 
@@ -180,7 +185,8 @@ def hammer(rng: Generator) -> list[Solid]:
     handle = tube(path, length * rng.uniform(0.06, 0.11, 5), plain(rng))
     if rng.random() < 0.4:
         handle = handle.painted(plain(rng), high=0.5 * length, axis=0)
-    radius, span = length * rng.uniform(0.25, 1), length * rng.uniform(0.14, 0.22)
+    radius = length * rng.uniform(0.25, 1)
+    span = length * rng.uniform(0.14, 0.22)
     widths = length * rng.uniform(0.08, 0.13) * np.array([1, rng.uniform(0.6, 1), 1, 0.9, rng.uniform(0.3, 1)])
     head = tube(arc(radius, -span / radius, span / radius, 5), widths, metal(rng) if rng.random() < 0.7 else plain(rng))
     return [handle, head.moved((length - radius, 0, 0))]
@@ -189,7 +195,8 @@ def hammer(rng: Generator) -> list[Solid]:
 def pliers(rng: Generator) -> list[Solid]:
     """Two crossed levers: pliers, a clamp or scissors."""
     length = log_uniform(rng, 0.09, 0.21)
-    spread, pivot = rng.uniform(0.12, 0.38), rng.uniform(0.5, 0.68)
+    spread = rng.uniform(0.12, 0.38)
+    pivot = rng.uniform(0.5, 0.68)
     thickness, width = length * rng.uniform(0.05, 0.18), length * rng.uniform(0.07, 0.15)
     grip = plain(rng)
     jaw = grip if rng.random() < 0.4 else any_material(rng, 0)
@@ -211,7 +218,8 @@ def pliers(rng: Generator) -> list[Solid]:
 
 def utensil(rng: Generator) -> list[Solid]:
     """A spoon, a knife, a spatula or a spanner."""
-    length, thickness = log_uniform(rng, 0.13, 0.3), rng.uniform(0.005, 0.014)
+    length = log_uniform(rng, 0.13, 0.3)
+    thickness = rng.uniform(0.005, 0.014)
     material = any_material(rng, 0)
     handle = box((0.72 * length, length * rng.uniform(0.06, 0.12), thickness), material, 0.5)
     size = length * rng.uniform(0.2, 0.45), length * rng.uniform(0.1, 0.28), thickness * rng.uniform(0.7, 1.3)
@@ -244,7 +252,8 @@ def power_tool(rng: Generator) -> list[Solid]:
 
 def brick(rng: Generator) -> list[Solid]:
     """A toy brick with studs, straight or stepped."""
-    pitch, material = rng.uniform(0.014, 0.034), plain(rng)
+    pitch = rng.uniform(0.014, 0.034)
+    material = plain(rng)
     columns, rows = rng.integers(2, 5), rng.integers(1, 3)
     height = pitch * rng.uniform(0.8, 1.6)
     parts = [box((columns * pitch, rows * pitch, height), material)]
@@ -268,7 +277,8 @@ def turned(rng: Generator) -> list[Solid]:
 
 
 def teapot(rng: Generator) -> list[Solid]:
-    width, material = log_uniform(rng, 0.07, 0.15), any_material(rng)
+    width = log_uniform(rng, 0.07, 0.15)
+    material = any_material(rng)
     height = width * rng.uniform(0.6, 1)
     spout = tube(width * np.array([[0.3, -0.1], [0.6, 0], [0.75, 0.3]]), width * np.array([0.25, 0.16, 0.1]), material)
     handle = tube(arc(0.25 * width, 1.2, 5.1), 0.09 * width, material).moved((-0.5 * width, 0, 0))
@@ -283,7 +293,8 @@ def _scheme(rng: Generator, uniform_share: float) -> Callable[[], Material]:
 
 
 def animal(rng: Generator) -> list[Solid]:
-    length, material = log_uniform(rng, 0.06, 0.17), _scheme(rng, 0.7)
+    length = log_uniform(rng, 0.06, 0.17)
+    material = _scheme(rng, 0.7)
     width, height = length * rng.uniform(0.3, 0.7, 2)
     head_size = length * rng.uniform(0.25, 0.55)
     head_centre = np.array([0.45 * length, 0, rng.uniform(0.1, 0.5) * height + 0.3 * head_size])
@@ -305,7 +316,8 @@ def animal(rng: Generator) -> list[Solid]:
 def vehicle(rng: Generator) -> list[Solid]:
     """A car or a lorry, or an aircraft with one or two wings."""
     flies = rng.random() < 0.55
-    length, material = log_uniform(rng, 0.14 if flies else 0.08, 0.3), _scheme(rng, 0.15)
+    length = log_uniform(rng, 0.14 if flies else 0.08, 0.3)
+    material = _scheme(rng, 0.15)
     width = length * (rng.uniform(0.17, 0.32) if flies else rng.uniform(0.3, 0.5))
     height = length * rng.uniform(0.18, 0.32)
     profile = [(rng.uniform(0.25, 0.5) if flies else 1, 0), (1, 0.55), (1, 0.9), (0.7, 1)]
