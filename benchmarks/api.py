@@ -9,7 +9,7 @@ from timing import compare, finish, python, seconds, show
 
 import wholepart
 from wholepart.viewer.pictures import picture
-from wholepart.viewer.sources import DataScene, Invention
+from wholepart.viewer.sources import DataScene, SampledScene
 from wholepart.viewer.study import Study
 
 CLEVR = wholepart.read("clevr-mv:test")
@@ -42,13 +42,13 @@ def views(run: str, target: float | None) -> None:
     seeds = count()
     source = DataScene(CLEVR, 0, (0, 3, 6))
     study = Study(source.open(model))
-    while study.lacks_draws:
-        study.draw_once()
+    while study.lacks_posterior_samples:
+        study.add_posterior_sample()
     for change, job in {
         "orbit": partial(picture, study, "image", camera),
         "orbit with uncertainty": partial(picture, study, "uncertainty", camera),
         "another scene": lambda: picture(Study(source.open(model)), "image", camera),
-        "invent": lambda: picture(Study(Invention(next(seeds), 0.5).open(model)), "image", camera),
+        "sample": lambda: picture(Study(SampledScene(next(seeds), 0.5).open(model)), "image", camera),
     }.items():
         show(f"{run}: the viewer's work at 128x128: {change}", seconds(job, 9), "s", 0.1)
 

@@ -72,13 +72,13 @@ def test_the_3d_example_learns_and_is_exported_and_viewed(clevr, tmp_path, monke
     assert len(list(Path("exported").glob("*.glb"))) == names["scene"].count - 1 >= 3
 
     pytest.importorskip("viser")
-    from wholepart.viewer.following import Follower
+    from wholepart.viewer.following import CheckpointWatcher
     from wholepart.viewer.page import Page
     from wholepart.viewer.server import start_server
 
     server = start_server(0)
     try:
-        page = Page(server, Follower(Path("runs/balls")), clevr)
+        page = Page(server, CheckpointWatcher(Path("runs/balls")), clevr)
         page.step()
         assert not page.problem
         assert len(page.canvas.objects) == page.study.scene.count > 0

@@ -22,8 +22,8 @@ from wholepart.models.rig import Rig
 from wholepart.scene import Fit
 from wholepart.viewer.library import MAX_UNEDITED, Library
 from wholepart.viewer.pictures import MODES, picture
-from wholepart.viewer.sources import DataScene, Invention, SavedScene
-from wholepart.viewer.study import DRAWS, Original, Study
+from wholepart.viewer.sources import DataScene, SampledScene, SavedScene
+from wholepart.viewer.study import POSTERIOR_SAMPLES, Original, Study
 from wholepart.viewer.work import Job, Work, attempt
 from wholepart.visualise.turntable import orbit
 
@@ -158,16 +158,16 @@ def test_each_picture_has_a_key_that_is_true(study, clevr):
     assert f"near: {near:.3g} units" in picture(study, "depth", camera).key
     in_metres = Study(replace(study.original, metres_per_unit=0.01))
     assert f"near: {near / 100:.3g} m" in picture(in_metres, "depth", camera).key
-    while study.lacks_draws:
-        study.draw_once()
+    while study.lacks_posterior_samples:
+        study.add_posterior_sample()
     shown = picture(study, "uncertainty", camera)
-    assert study.original.model.inferences == 1 + DRAWS
+    assert study.original.model.inferences == 1 + POSTERIOR_SAMPLES
     assert "unsure: 0." in shown.key
     assert shown.image[..., 1].max() > 0.85  # the bright end of its colours
 
 
 def test_every_mode_shows_an_empty_scene(study, clevr):
-    empty = Study(Original(study.scene.remove(0).remove(1).remove(2), "invented"))
+    empty = Study(Original(study.scene.remove(0).remove(1).remove(2), "sampled"))
     for mode in MODES:
         assert picture(empty, mode, clevr[0].cameras.select([1])).image.isfinite().all()
 
@@ -177,7 +177,7 @@ def test_the_slider_goes_smoothly_to_the_next_seeds_scene(run):
     model = wholepart.load(run)
     camera = model.rig.cameras().select([0]).resized(32, 32)
     shares = [0, 0.001, 0.25, 0.5, 0.75, 0.999, 1]
-    images = [Invention(2, share).open(model).scene.render(camera).image for share in shares]
+    images = [SampledScene(2, share).open(model).scene.render(camera).image for share in shares]
     torch.testing.assert_close(images[-1], model.sample(1, seed=3)[0].render(camera).image)
     whole = (images[0] - images[-1]).abs().mean()
     steps = [float((first - second).abs().mean() / whole) for first, second in pairwise(images)]

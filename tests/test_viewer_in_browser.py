@@ -50,12 +50,12 @@ def open_tab(browser, page, asked):
 @contextmanager
 def viewing(browser, run, data=None):
     """Gives the viewer and its tab. The page must ask for nothing from anywhere else."""
-    from wholepart.viewer.following import Follower
+    from wholepart.viewer.following import CheckpointWatcher
     from wholepart.viewer.page import Page
     from wholepart.viewer.server import start_server
 
     server, stop, asked = start_server(0), Event(), []
-    page = Page(server, run and Follower(find_run(run)), data)
+    page = Page(server, run and CheckpointWatcher(find_run(run)), data)
     (thread := Thread(target=page.serve, args=[stop])).start()
     try:
         with open_tab(browser, page, asked) as tab:
@@ -257,7 +257,7 @@ def test_each_tab_has_its_own_camera_and_inset(browser):
         assert not np.allclose(first.client.camera.position, home, atol=0.01)
 
 
-def test_orbiting_inventing_and_sliding(browser):
+def test_orbiting_sampling_and_sliding(browser):
     with viewing(browser, "welis-clevr-mv") as (page, tab):
         until(lambda: (np.ptp(canvas(tab), axis=2) > 40).sum() > 200)
         with changing(tab):

@@ -14,19 +14,19 @@ Progress = Callable[[str, int, int], None]
 SECONDS_BETWEEN_LINES = 10
 
 
-def silent(stage: str, done: int, total: int) -> None:
+def silent(activity: str, done: int, total: int) -> None:
     """For a job that nobody watches."""
 
 
-def counted(items: Sequence[T], stage: str, progress: Progress) -> Iterator[T]:
+def counted(items: Sequence[T], activity: str, progress: Progress) -> Iterator[T]:
     for done, item in enumerate(items):
-        progress(stage, done, len(items))
+        progress(activity, done, len(items))
         yield item
 
 
 @contextmanager
 def shown(subject: str) -> Iterator[Progress]:
-    """On standard error: a bar in a terminal, and otherwise a line for each stage, repeated while the stage lasts."""
+    """On standard error: a bar in a terminal, and otherwise a line for each activity, repeated while that lasts."""
     from rich import progress as bars
     from rich.console import Console
 
@@ -38,9 +38,9 @@ def shown(subject: str) -> Iterator[Progress]:
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(subject, total=None)
 
-        def update(stage: str, done: int, total: int) -> None:
+        def update(activity: str, done: int, total: int) -> None:
             bar.tasks[task].total = total or None  # Without a total, the bar pulses.
-            bar.update(task, description=_described(subject, stage, done, total), completed=done)
+            bar.update(task, description=_described(subject, activity, done, total), completed=done)
 
         yield update
 
@@ -48,15 +48,15 @@ def shown(subject: str) -> Iterator[Progress]:
 class _Lines:
     def __init__(self, subject: str) -> None:
         self.subject = subject
-        self.stage = ""
+        self.activity = ""
         self.printed_at = 0.0
 
-    def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage != self.stage or time.monotonic() > self.printed_at + SECONDS_BETWEEN_LINES:
-            self.stage = stage
+    def __call__(self, activity: str, done: int, total: int) -> None:
+        if activity != self.activity or time.monotonic() > self.printed_at + SECONDS_BETWEEN_LINES:
+            self.activity = activity
             self.printed_at = time.monotonic()
-            print(_described(self.subject, stage, done, total), file=sys.stderr, flush=True)
+            print(_described(self.subject, activity, done, total), file=sys.stderr, flush=True)
 
 
-def _described(subject: str, stage: str, done: int, total: int) -> str:
-    return f"{subject}: {stage}" + (f", {done} of {total}" if done and total else "")
+def _described(subject: str, activity: str, done: int, total: int) -> str:
+    return f"{subject}: {activity}" + (f", {done} of {total}" if done and total else "")

@@ -10,7 +10,7 @@ from wholepart.errors import InputError
 
 @contextmanager
 def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Draws inside the block follow from `seed`. With None they come from PyTorch's global state, as usual."""
+    """Random numbers inside the block follow from `seed`. With None they come from PyTorch's global state, as usual."""
     if seed is None:
         yield
         return

@@ -37,7 +37,7 @@ def view(
     port: int = 8080,
     browser: bool = False,
 ) -> None:
-    """Open a page on this machine to look at scenes, mend them and invent new ones. It follows a run that is training.
+    """Open a page on this machine to look at scenes, mend them and sample new ones. It follows a run that is training.
 
     Args:
         data: The scenes to look at. By default a named set that suits the run, if that needs no download.
@@ -50,12 +50,12 @@ def view(
     if not 0 <= port < 1 << 16:
         raise InputError(f"a port is a number from 0 to 65535, not {port}")
 
-    from wholepart.viewer.following import Follower
+    from wholepart.viewer.following import CheckpointWatcher
     from wholepart.viewer.page import Page
     from wholepart.viewer.server import HOST, start_server
 
     keep_freed_memory()
-    follower: Follower | None = None
+    watcher: CheckpointWatcher | None = None
     scenes: Data | None
     if scenes := _exports(run, data):
         if no_depth or any(flag is not None for flag in (observe, iterations, support, region)):
@@ -65,13 +65,13 @@ def view(
         scenes = _scenes(folder, data)
         _wait_for_weights(folder)
         flags: dict[str, Any] = {"iterations": iterations, "no_depth": no_depth, "support": support, "region": region}
-        follower = Follower(folder, partial(load_model, str(folder), **flags))
-        if follower.model.gives_3d and scenes is not None and "intrinsics" not in scenes.fields:
+        watcher = CheckpointWatcher(folder, partial(load_model, str(folder), **flags))
+        if watcher.model.gives_3d and scenes is not None and "intrinsics" not in scenes.fields:
             raise InputError(f"{scenes.name} has no cameras; 'wholepart split' finds them, and its folder opens here")
 
     server = start_server(port)
     try:
-        page = Page(server, follower, scenes, observe)
+        page = Page(server, watcher, scenes, observe)
         address = f"http://{HOST}:{server.get_port()}"
         print(f"open {address} in a browser; Ctrl-C stops the viewer", flush=True)
         if browser:

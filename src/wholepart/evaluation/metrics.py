@@ -97,7 +97,7 @@ def owner_ami(found: Arrays, true: Arrays) -> float:
 
 
 def count_chance(presence: np.ndarray, count: int) -> float:
-    """The chance of `count` objects when each is drawn with its own probability."""
+    """The chance of `count` objects when each is sampled with its own probability."""
     chances = np.ones(1)
     for p in presence.tolist():
         chances = np.convolve(chances, [1 - p, p])

@@ -43,8 +43,8 @@ def predict(
 ) -> None:
     """Infers each scene from the views in `observe` (default: all), and writes a prediction for every view.
 
-    `uncertainty` takes `posterior_samples` draws; with 0 it is left out, which is several times faster. Scenes that do
-    not explain their views, or that use every slot, are marked in the file and named in a warning.
+    `uncertainty` is made from `posterior_samples`; with 0 it is left out, which is several times faster. Scenes that
+    do not explain their views, or that use every slot, are marked in the file and named in a warning.
     """
     if posterior_samples < 0 or posterior_samples == 1:
         raise InputError(f"a variance needs at least 2 posterior samples, not {posterior_samples}; 0 leaves it out")
@@ -128,7 +128,7 @@ def _looked_at(model: Model, scenes: SceneSet, rows: Sequence[int], observed: li
 
 
 def _guesses(findings: Findings, seen: Views, rows: Sequence[int | None], samples: int) -> list[Scene]:
-    """The best guess, then draws from the posterior."""
+    """The best guess, then samples from the posterior."""
     return [findings.infer(seen, rows), *(findings.model.infer(seen, seed=seed) for seed in range(samples))]
 
 

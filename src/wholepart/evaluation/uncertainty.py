@@ -1,7 +1,7 @@
 """A prediction's uncertainty: the squared error to expect at each pixel.
 
-Draws from the posterior show where a model is unsure, but vary far less than it errs: its KL has a small weight, and
-every draw shares the decoder's blur. So the expected error is a weighted sum of three terms: the variance of the draws,
+Samples from the posterior show where a model is unsure, but vary far less than it errs: its KL has a small weight, and
+every sample shares the decoder's blur. So the expected error is a weighted sum of three terms: the samples' variance,
 the local contrast of their mean, and a constant. The weights are fitted to scenes that training did not see.
 """
 
@@ -16,30 +16,30 @@ from wholepart.images import blurred, fit_inside, resize
 from wholepart.models.calibration import Calibration
 from wholepart.scene import Scene
 
-BLUR = 1.0  # pixels. A few draws give a noisy variance, and an outline may be a pixel off.
+BLUR = 1.0  # pixels. A few samples give a noisy variance, and an outline may be a pixel off.
 EM_STEPS = 40
 TINY = 1e-12
 
 
 def uncertainty(
-    draws: Sequence[Scene], cameras: Cameras, calibration: Calibration | None = None
+    samples: Sequence[Scene], cameras: Cameras, calibration: Calibration | None = None
 ) -> Float[Tensor, "*S V H W"]:
-    """The expected squared error, summed over channels. Without a calibration, only the variance of the draws."""
+    """The expected squared error, summed over channels. Without a calibration, only the variance of the samples."""
     if calibration is None:
-        return _mean_and_variance(draws, cameras)[1]
-    scenes = draws[0].batched()
+        return _mean_and_variance(samples, cameras)[1]
+    scenes = samples[0].batched()
     size = cameras.size or scenes.cameras.size
     assert size is not None
     small = cameras.resized(*size).resized(*fit_inside(size, min(calibration.side, max(size))))
-    terms = variance_terms([scene.batched() for scene in draws], small)  # (S, V, h, w, 3)
+    terms = variance_terms([scene.batched() for scene in samples], small)  # (S, V, h, w, 3)
     weights = terms.new_tensor([calibration.weights(count) for count in scenes.cameras.valid.sum(1).tolist()])
     chosen = torch.where(_is_observed(scenes, cameras)[..., None], weights[:, :1], weights[:, 1:])  # (S, V, 3)
     expected = resize((terms * chosen[:, :, None, None]).sum(-1), size)
-    return expected[0] if draws[0].batch_size is None else expected
+    return expected[0] if samples[0].batch_size is None else expected
 
 
-def variance_terms(draws: Sequence[Scene], cameras: Cameras) -> Float[Tensor, "S V H W 3"]:
-    mean, variance = _mean_and_variance(draws, cameras)
+def variance_terms(samples: Sequence[Scene], cameras: Cameras) -> Float[Tensor, "S V H W 3"]:
+    mean, variance = _mean_and_variance(samples, cameras)
     mean = mean.movedim(-1, 2)
     contrast = (mean - blurred(mean, BLUR)).square().sum(2)
     return torch.stack([blurred(variance, BLUR), blurred(contrast, BLUR), torch.ones_like(variance)], -1)
@@ -58,9 +58,9 @@ def fitted_weights(terms: Float[Tensor, "N T"], squared_error: Float[Tensor, " N
     return weights.tolist()
 
 
-def _mean_and_variance(draws: Sequence[Scene], cameras: Cameras) -> tuple[Tensor, Tensor]:
+def _mean_and_variance(samples: Sequence[Scene], cameras: Cameras) -> tuple[Tensor, Tensor]:
     """(*S, V, H, W, 3), and (*S, V, H, W) summed over channels."""
-    images = [scene.render(cameras, layers=False).image for scene in draws]
+    images = [scene.render(cameras, layers=False).image for scene in samples]
     mean = sum(images[1:], images[0]) / len(images)
     return mean, sum(((image - mean).square() for image in images), torch.zeros_like(mean)).sum(-1) / (len(images) - 1)
 

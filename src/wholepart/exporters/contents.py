@@ -17,7 +17,7 @@ from wholepart.exporters.photos import Photos
 from wholepart.exporters.pieces import convex_pieces
 from wholepart.exporters.ply import splat_file
 from wholepart.exporters.scale import KnownLength, find_scale
-from wholepart.exporters.simulators import MUJOCO_SCENE, Body, Stage, write_simulation
+from wholepart.exporters.simulators import MUJOCO_SCENE, Body, LevelFrame, write_simulation
 from wholepart.exporters.solids import level_to_world, solids_of
 from wholepart.geometry.similarity import rotation_of, scale_of
 from wholepart.progress import Progress, silent
@@ -49,10 +49,10 @@ def write_contents(
     scale = find_scale(stated_scale, photos, solids, unit)
     rotation = rotation_of(to_world).numpy()
     metres = scale.metres_per_unit
-    stage = Stage(rotation, metres * to_world[:3, 3].numpy(), metres * unit, scale.is_known)
+    frame = LevelFrame(rotation, metres * to_world[:3, 3].numpy(), metres * unit, scale.is_known)
     pieces = convex_pieces(on_cpu, solids, progress)
-    bodies = [Body(solid, own, stage) for solid, own in zip(solids, pieces, strict=True)]
-    write_simulation(folder, name, bodies, stage)
+    bodies = [Body(solid, own, frame) for solid, own in zip(solids, pieces, strict=True)]
+    write_simulation(folder, name, bodies, frame)
 
     offset = _offset(to_world)
     shift = torch.nn.functional.pad(offset[:, None], (3, 0, 0, 1))

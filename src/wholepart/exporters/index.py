@@ -40,8 +40,8 @@ def object_entries(scene: Scene3D, bodies: Sequence[Body], scale: Scale) -> list
     entries = []
     for body in bodies:
         solid = body.solid
-        stage = body.stage
-        vertices = (stage.origin + stage.metres * solid.mesh.vertices @ stage.rotation.T) / scale.metres_per_unit
+        frame = body.frame
+        vertices = (frame.origin + frame.metres * solid.mesh.vertices @ frame.rotation.T) / scale.metres_per_unit
         entries.append(
             {
                 "label": solid.label,
@@ -49,8 +49,8 @@ def object_entries(scene: Scene3D, bodies: Sequence[Body], scale: Scale) -> list
                 "position": positions[solid.label - 1].tolist(),
                 "box": {"min": np.min(vertices, 0).tolist(), "max": np.max(vertices, 0).tolist()},
                 "oriented_box": {
-                    "centre": (stage.place(solid.box.centre) / scale.metres_per_unit).tolist(),
-                    "rotation": (stage.rotation @ solid.box.axes).tolist(),
+                    "centre": (frame.place(solid.box.centre) / scale.metres_per_unit).tolist(),
+                    "rotation": (frame.rotation @ solid.box.axes).tolist(),
                     "size": (unit * solid.box.size).tolist(),
                 },
                 "volume": unit**3 * solid.matter.volume,

@@ -28,7 +28,7 @@ GUESSED_SCALE = " The scale of this capture is unknown, so all lengths and masse
 
 
 @dataclass(frozen=True)
-class Stage:
+class LevelFrame:
     """From the level frame of `solids` to the user's world in metres."""
 
     rotation: Float[ndarray, "3 3"]
@@ -47,7 +47,7 @@ class Body:
 
     solid: Solid
     pieces: Sequence[Hull]
-    stage: Stage
+    frame: LevelFrame
 
     @property
     def mesh_file(self) -> str:
@@ -63,7 +63,7 @@ class Body:
 
     @property
     def mass(self) -> float:
-        return DENSITY * self.solid.matter.volume * self.stage.metres**3
+        return DENSITY * self.solid.matter.volume * self.frame.metres**3
 
     @property
     def centre_of_mass(self) -> Float[ndarray, " 3"]:
@@ -73,7 +73,7 @@ class Body:
     def inertia(self) -> Float[ndarray, "3 3"]:
         """About the centre of mass, along its own axes."""
         axes = self.solid.box.axes
-        inertia = DENSITY * self.stage.metres**5 * axes.T @ self.solid.matter.moment_inertia @ axes
+        inertia = DENSITY * self.frame.metres**5 * axes.T @ self.solid.matter.moment_inertia @ axes
         return inertia + LEAST_INERTIA * np.eye(3)
 
     @property
@@ -81,27 +81,27 @@ class Body:
         return _numbers([*self.solid.colour.mean(0).round(3), 1])
 
     def in_own_frame(self, points: Float[ndarray, "P 3"]) -> Float[ndarray, "P 3"]:
-        return self.stage.metres * (np.asarray(points) - self.solid.box.centre) @ self.solid.box.axes
+        return self.frame.metres * (np.asarray(points) - self.solid.box.centre) @ self.solid.box.axes
 
 
-def write_simulation(folder: Path, name: str, bodies: Sequence[Body], stage: Stage) -> None:
+def write_simulation(folder: Path, name: str, bodies: Sequence[Body], frame: LevelFrame) -> None:
     for body in bodies:
         mesh = body.solid.mesh
         (folder / body.mesh_file).write_bytes(obj_file(body.in_own_frame(mesh.vertices), mesh.faces, body.solid.colour))
         (folder / "pieces").mkdir(exist_ok=True)
         for file, piece in zip(body.piece_files, body.pieces, strict=True):
             (folder / file).write_bytes(obj_file(body.in_own_frame(piece.vertices), piece.faces))
-        _write_xml(folder / body.urdf_file, _urdf(body), stage)
-    _write_xml(folder / MUJOCO_SCENE, _mujoco_scene(name, bodies, stage), stage)
+        _write_xml(folder / body.urdf_file, _urdf(body), frame)
+    _write_xml(folder / MUJOCO_SCENE, _mujoco_scene(name, bodies, frame), frame)
 
 
-def _mujoco_scene(name: str, bodies: Sequence[Body], stage: Stage) -> Element:
-    up = stage.rotation[:, 2]
+def _mujoco_scene(name: str, bodies: Sequence[Body], frame: LevelFrame) -> Element:
+    up = frame.rotation[:, 2]
     # XML has no way to write control characters.
     root = Element("mujoco", model="".join(letter if letter.isprintable() else "_" for letter in name))
     option = SubElement(root, "option", gravity=_numbers(-GRAVITY * up), timestep=str(TIME_STEP), cone="elliptic")
     SubElement(option, "flag", multiccd="enable")  # With one contact between two pieces, a stack would rock.
-    SubElement(root, "statistic", center=_numbers(stage.origin), extent=_numbers([2 * stage.metres]))
+    SubElement(root, "statistic", center=_numbers(frame.origin), extent=_numbers([2 * frame.metres]))
 
     defaults = SubElement(root, "default")
     friction = _numbers([SLIDING_FRICTION, SPINNING_FRICTION, ROLLING_FRICTION])
@@ -110,16 +110,16 @@ def _mujoco_scene(name: str, bodies: Sequence[Body], stage: Stage) -> Element:
     assets = SubElement(root, "asset")
     world = SubElement(root, "worldbody")
     SubElement(
-        world, "light", directional="true", pos=_numbers(stage.origin + 4 * stage.metres * up), dir=_numbers(-up)
+        world, "light", directional="true", pos=_numbers(frame.origin + 4 * frame.metres * up), dir=_numbers(-up)
     )
     table = {"name": "support", "class": "wholepart-contact", "type": "plane", "rgba": "0.8 0.8 0.8 1"}
-    size = _numbers([2 * stage.metres, 2 * stage.metres, stage.metres])
-    SubElement(world, "geom", table, size=size, pos=_numbers(stage.origin), quat=_quaternion(stage.rotation))
+    size = _numbers([2 * frame.metres, 2 * frame.metres, frame.metres])
+    SubElement(world, "geom", table, size=size, pos=_numbers(frame.origin), quat=_quaternion(frame.rotation))
 
     for body in bodies:
         own = body.solid.name
         box = body.solid.box
-        pose = {"pos": _numbers(stage.place(box.centre)), "quat": _quaternion(stage.rotation @ box.axes)}
+        pose = {"pos": _numbers(frame.place(box.centre)), "quat": _quaternion(frame.rotation @ box.axes)}
         element = SubElement(world, "body", {"name": own} | pose)
         SubElement(element, "freejoint", name=own)
         inertia = _numbers(body.inertia[(0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)])
@@ -159,8 +159,8 @@ def _urdf(body: Body) -> Element:
     return root
 
 
-def _write_xml(path: Path, root: Element, stage: Stage) -> None:
-    if not stage.is_scale_known:
+def _write_xml(path: Path, root: Element, frame: LevelFrame) -> None:
+    if not frame.is_scale_known:
         root.insert(0, Comment(GUESSED_SCALE))
     indent(root)
     ElementTree(root).write(path, "utf-8", xml_declaration=True)

@@ -112,7 +112,7 @@ class Discs:
         """Of the solid that the discs enclose. Hollows stay open, and walls may be thinner than a voxel.
 
         The discs are wrapped in a shell that is thick enough to have no gaps. What a flood from outside does not reach
-        is meshed, and the mesh is then drawn back by the shell's thickness.
+        is meshed, and the mesh is then shrunk by the shell's thickness.
         """
         from scipy import ndimage
 

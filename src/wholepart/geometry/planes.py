@@ -58,7 +58,7 @@ def dominant_planes(
     planes: list[Plane] = []
     while len(planes) < count and weight.count_nonzero() >= 30:
         first = weight.cpu().multinomial(TRIALS, replacement=True, generator=generator).to(points.device)
-        # The other two points of a trial are drawn near the first, so that a small plane is found among large ones.
+        # The other two points of a trial are sampled near the first, so that a small plane is found among large ones.
         others = weight.cpu().multinomial(24 * TRIALS, replacement=True, generator=generator).to(points.device)
         offsets = points[others].view(TRIALS, 24, 3) - points[first, None]
         nearest = offsets.norm(dim=-1).argsort(1)[:, [2, 4], None]

@@ -1,4 +1,4 @@
-"""The spatial Gaussian mixture: every pixel is drawn from one of K slots."""
+"""The spatial Gaussian mixture: every pixel is sampled from one of K slots."""
 
 import math
 from dataclasses import dataclass

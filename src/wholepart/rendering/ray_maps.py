@@ -68,7 +68,7 @@ class RayMaps:
 
     def _texture_at(self, uv: Float[Tensor, "*views P 2"]) -> Float[Tensor, "B V C P"]:
         xy, w = (self.to_ground @ pad(uv.mT, (0, 0, 0, 1), value=1)).split([2, 1], 2)
-        # The whole plane is drawn into the unit disc. Rays that pass above it land on the disc's rim.
+        # The whole plane is contracted into the unit disc. Rays that pass above it land on the disc's rim.
         in_disc = xy * ((xy * xy).sum(2, keepdim=True) + w.clamp(min=0.01).square()).rsqrt()  # (B, V, 2, P)
         values = read_maps(self.texture.expand(len(xy), -1, -1, -1), in_disc.mT.flatten(1, 2))
         return values.unflatten(2, (xy.shape[1], -1)).transpose(1, 2)

@@ -125,8 +125,8 @@ class Splats(Gaussians):
             pinholes = Pinholes.of(cameras[scene])
             owned = gaussians if (gaussians.owner != NO_OWNER).all() else gaussians.pick(gaussians.owner != NO_OWNER)
             for view in range(len(pinholes)):
-                backdrop = behind[scene, view], behind_depth[scene, view], bare[scene, view]
-                views.append(owned._render_view(pinholes[view : view + 1], *backdrop, objects, layers))
+                of_background = behind[scene, view], behind_depth[scene, view], bare[scene, view]
+                views.append(owned._render_view(pinholes[view : view + 1], *of_background, objects, layers))
         fields = {name: torch.stack([getattr(view, name) for view in views]) for name in vars(views[0])}
         return Rendering(**{name: field.unflatten(0, behind.shape[:2]) for name, field in fields.items()})
 

@@ -21,7 +21,7 @@ NOTICEABLE = 0.15  # a change in how much of the lamp or the sky is hidden
 
 
 def contracted(places: Float[Tensor, "*batch 2"]) -> Float[Tensor, "*batch 2"]:
-    """Draws the whole plane into the unit disc, which the texture covers."""
+    """Maps the whole plane into the unit disc, which the texture covers."""
     x, y = places.unbind(-1)
     return places * (x * x + y * y + KNEE**2).rsqrt()[..., None]
 

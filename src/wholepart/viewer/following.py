@@ -9,7 +9,7 @@ from wholepart.runs.weights import WEIGHTS, best_device, load
 from wholepart.training.monitor import METRICS, read_rows
 
 
-class Follower:
+class CheckpointWatcher:
     def __init__(self, folder: Path, load_model: Callable[[], Model] | None = None) -> None:
         """`load_model` reads the folder's weights, with any settings of the user's."""
         self.folder = folder

@@ -1,4 +1,4 @@
-"""Scenes between two invented ones.
+"""Scenes between two sampled ones.
 
 A prior samples counts and places, which jump as its global latent slides. So the two scenes themselves are blended.
 """

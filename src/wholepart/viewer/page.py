@@ -15,12 +15,12 @@ from wholepart.training.monitor import CURVES
 from wholepart.viewer import markup
 from wholepart.viewer.canvas import MESHES, SPLATS, Canvas
 from wholepart.viewer.controls import on_change
-from wholepart.viewer.following import Follower
+from wholepart.viewer.following import CheckpointWatcher
 from wholepart.viewer.library import Library
 from wholepart.viewer.object_panel import ObjectPanel
 from wholepart.viewer.pictures import MODES, UNCERTAINTY
 from wholepart.viewer.source_panel import Data, SourcePanel
-from wholepart.viewer.study import DRAWS, Study
+from wholepart.viewer.study import POSTERIOR_SAMPLES, Study
 from wholepart.viewer.tab import Tab, far_view, home_view
 from wholepart.viewer.work import Job, Work, attempt
 
@@ -32,7 +32,7 @@ USUAL_SIDE = "128"
 
 class Page:
     def __init__(
-        self, server: ViserServer, run: Follower | None, data: Data | None, observe: str | None = None
+        self, server: ViserServer, run: CheckpointWatcher | None, data: Data | None, observe: str | None = None
     ) -> None:
         """Exported scenes need no `run`. `observe` lists the views that the model sees at first."""
         model = run.model if run else None
@@ -132,8 +132,10 @@ class Page:
     def _ask_sample(self) -> None:
         """One sample at a time, since each costs an inference, and the user may want something else meanwhile."""
         study = self.study
-        if study and self.mode.value == UNCERTAINTY and study.lacks_draws and self.work.is_empty and not self.problem:
-            self.work.put(Job(study.draw_once, f"Sampling the posterior, {len(study.draws) + 1} of {DRAWS}"))
+        is_idle = self.work.is_empty and not self.problem
+        if study and self.mode.value == UNCERTAINTY and study.lacks_posterior_samples and is_idle:
+            busy = f"Sampling the posterior, {len(study.posterior_samples) + 1} of {POSTERIOR_SAMPLES}"
+            self.work.put(Job(study.add_posterior_sample, busy))
 
     def _say_busy(self, text: str) -> None:
         if (sign := markup.busy_sign(text)) != self.busy.content:

@@ -121,16 +121,16 @@ def _single_object(study: Study, camera: Cameras, chosen: int | None) -> Picture
 
 
 def _uncertainty(study: Study, camera: Cameras, chosen: int | None) -> Picture:
-    if study.original.draw is None:
+    if study.original.sample_posterior is None:
         return _image_instead(study, camera, "Only a scene that was inferred here has an uncertainty")
-    if study.lacks_draws:
+    if study.lacks_posterior_samples:
         return _image_instead(study, camera, "This scene's posterior has not been sampled yet")
     calibration = study.original.model.calibration if study.original.model else None
-    spread = (uncertainty(study.draws, camera, calibration)[0].cpu() / 3).sqrt()
+    spread = (uncertainty(study.posterior_samples, camera, calibration)[0].cpu() / 3).sqrt()
     varying = spread[spread > LEAST_SPREAD]
     top = float(varying.quantile(SPREAD_QUANTILE)) if len(varying) else LEAST_SPREAD
     measure = "The colour's standard deviation over" if calibration is None else "The colour's expected error, from"
-    words = f"{measure} {len(study.draws)} samples of the posterior, where white is 1."
+    words = f"{measure} {len(study.posterior_samples)} samples of the posterior, where white is 1."
     key = markup.line(words + " It is of the scene before your edits." * study.is_edited)
     return Picture(_coloured(spread / top, SPREAD_COLOURS), key + _bar(SPREAD_COLOURS, "sure: 0", f"unsure: {top:.2g}"))
 

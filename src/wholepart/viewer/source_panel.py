@@ -1,4 +1,4 @@
-"""The controls that choose a scene: of the data or of an export, uploaded, invented, or edited earlier."""
+"""The controls that choose a scene: of the data or of an export, uploaded, sampled, or edited earlier."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from wholepart.viewer.controls import in_order, offer, on_change, on_click
 from wholepart.viewer.library import Library
 from wholepart.viewer.morphing import can_morph
 from wholepart.viewer.pictures import layers_strip, strip
-from wholepart.viewer.sources import DataScene, Invention, SavedScene, Source, Upload
+from wholepart.viewer.sources import DataScene, SampledScene, SavedScene, Source, Upload
 from wholepart.viewer.study import Study
 from wholepart.viewer.work import TYPING_PAUSE, Job, Work
 
@@ -47,8 +47,8 @@ class SourcePanel:
             self.seen = gui.add_image(blank, label="Observed", visible=False)
             self.layers = gui.add_image(blank, label="Front to back", visible=False)
         if model is not None and model.generative:
-            with gui.add_folder("Invent"):
-                self._add_invention_controls(gui, model)
+            with gui.add_folder("Sample"):
+                self._add_sampling_controls(gui, model)
 
     def ask_again(self) -> None:
         """For the scene that is shown, as the model's present weights give it; or else for a first scene."""
@@ -57,7 +57,7 @@ class SourcePanel:
         elif self.data:
             self._ask_data()
         elif self.library.model is not None and self.library.model.generative:
-            self._ask_invention()
+            self._ask_sample()
 
     def show(self) -> None:
         """Sets the controls and the pictures by the scene that is shown."""
@@ -94,11 +94,11 @@ class SourcePanel:
         back = gui.add_button("Back to the data's scene", visible=bool(data) and has_other_scenes)
         self.back = on_click(back, lambda: self._go_to(self._data_source) if self._data_source else self._ask_data())
 
-    def _add_invention_controls(self, gui: GuiApi, model: Model) -> None:
-        on_click(gui.add_button("Invent a scene"), self._ask_next_invention)
-        self.seed = on_change(gui.add_number("Seed", 0, min=0, max=MAX_SEED, step=1), self._ask_invention)
+    def _add_sampling_controls(self, gui: GuiApi, model: Model) -> None:
+        on_click(gui.add_button("Invent a scene"), self._ask_next_sample)
+        self.seed = on_change(gui.add_number("Seed", 0, min=0, max=MAX_SEED, step=1), self._ask_sample)
         blend = gui.add_slider("Towards the next", 0.0, 1.0, 0.02, 0.0, visible=can_morph(model.sample(1, seed=0)))
-        self.blend = on_change(blend, self._ask_invention)
+        self.blend = on_change(blend, self._ask_sample)
 
     def _ask(self, source: Callable[[], Source], busy: str, delay: float = 0.0) -> None:
         """Only the last of several requests in a row is served."""
@@ -130,13 +130,13 @@ class SourcePanel:
         file = self.upload.value
         self._ask(partial(Upload, file.name, file.content), "Finding the objects")
 
-    def _ask_invention(self) -> None:
-        self._ask(partial(Invention, int(self.seed.value), float(self.blend.value)), "Inventing")
+    def _ask_sample(self) -> None:
+        self._ask(partial(SampledScene, int(self.seed.value), float(self.blend.value)), "Sampling")
 
-    def _ask_next_invention(self) -> None:
+    def _ask_next_sample(self) -> None:
         self.seed.value = self.seed.value % MAX_SEED + 1
         self.blend.value = 0.0
-        self._ask_invention()
+        self._ask_sample()
 
     def _ask_edited(self) -> None:
         if source := self._edited.get(self.edited.value):
@@ -150,7 +150,7 @@ class SourcePanel:
             self.observed.value = "all" if is_all else ",".join(map(str, source.observed))
         elif isinstance(source, SavedScene) and isinstance(self.data, Sequence):
             self.number.value = self.data.index(source.folder)
-        elif isinstance(source, Invention):
+        elif isinstance(source, SampledScene):
             self.seed.value = source.seed
             self.blend.value = source.towards_next
         self._ask(lambda: source, "Opening the scene")

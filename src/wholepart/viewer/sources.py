@@ -67,7 +67,7 @@ class DataScene(Source):
             photos=photos if model.gives_3d else None,
             metres_per_unit=photos.metres_per_unit,
             # The photos are read again, since those of a large capture would fill the memory if they were kept.
-            draw=lambda seed: _inferred(model, self._seen(model), seed),
+            sample_posterior=lambda seed: _inferred(model, self._seen(model), seed),
         )
 
     def _seen(self, model: Model) -> Views:
@@ -93,12 +93,12 @@ class Upload(Source):
             raise
         picture.thumbnail((UPLOAD_SIDE, UPLOAD_SIDE))
         seen = Views(np.asarray(picture))
-        draw = partial(_inferred, model, seen)
-        return Original(_inferred(model, seen), "inferred", model=model, thumbnails=_thumbnails(seen), draw=draw)
+        infer = partial(_inferred, model, seen)
+        return Original(infer(), "inferred", model=model, thumbnails=_thumbnails(seen), sample_posterior=infer)
 
 
 @dataclass(frozen=True)
-class Invention(Source):
+class SampledScene(Source):
     seed: int
     towards_next: float = 0.0
 
@@ -113,7 +113,7 @@ class Invention(Source):
         scene = model.sample(1, seed=seed)[0]
         if share:
             scene = between(scene, model.sample(1, seed=seed + 1)[0], share)
-        return Original(scene, "invented", model=model, name=f"seed-{seed}")
+        return Original(scene, "sampled", model=model, name=f"seed-{seed}")
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from wholepart.models.base import Model
 from wholepart.scene import Scene
 from wholepart.scene3d.scene import Scene3D
 
-DRAWS = 3  # from the posterior, for the uncertainty
+POSTERIOR_SAMPLES = 3  # for the uncertainty
 MAX_UNDO = 50
 FARTHEST_MOVE = 100  # canonical units, of which a scene spans about two
 # The search for a free place for a copy. Lengths are in canonical units.
@@ -55,7 +55,7 @@ class Original:
     view_names: list[str] | None = None
     metres_per_unit: float | None = None
     """These three are as `export` takes them."""
-    draw: Callable[[int], Scene] | None = None
+    sample_posterior: Callable[[int], Scene] | None = None
     """From a seed to a sample of the posterior."""
 
 
@@ -82,7 +82,7 @@ class Study:
         """With all edits."""
         self.state = State(self.scene, {k: Edit() for k in self.scene.present.nonzero()[:, 0].tolist()})
         self.history: deque[State] = deque(maxlen=MAX_UNDO)
-        self.draws: list[Scene] = []
+        self.posterior_samples: list[Scene] = []
         self._gesture: object = None
 
     @cached_property
@@ -107,18 +107,18 @@ class Study:
     @property
     def caption(self) -> str:
         objects = int(self.scene.count)
-        is_full = self.original.draw is not None and bool(self.scene.full)
+        is_full = self.original.sample_posterior is not None and bool(self.scene.full)
         words = f"{objects} object{'s' * (objects != 1)}, {self.original.origin}" + ", edited" * self.is_edited
         return words + "; every slot is in use" * is_full
 
-    def draw_once(self) -> None:
-        """Adds a sample of the posterior to `draws`. It costs an inference."""
-        assert self.original.draw is not None
-        self.draws.append(self.original.draw(len(self.draws)))
+    def add_posterior_sample(self) -> None:
+        """It costs an inference."""
+        assert self.original.sample_posterior is not None
+        self.posterior_samples.append(self.original.sample_posterior(len(self.posterior_samples)))
 
     @property
-    def lacks_draws(self) -> bool:
-        return self.original.draw is not None and len(self.draws) < DRAWS
+    def lacks_posterior_samples(self) -> bool:
+        return self.original.sample_posterior is not None and len(self.posterior_samples) < POSTERIOR_SAMPLES
 
     def edit(self, k: int, **changes: Any) -> None:
         """Sets fields of object k's `Edit`. A run of changes to the same fields is undone as one."""

@@ -51,7 +51,7 @@ class Tab:
     def draw(self, study: Study, mode: str, side: int, chosen: int | None) -> None:
         """A picture's mode fills the canvas. Beside the 3D canvas, the model's own image is an inset."""
         camera = self.client.camera
-        state = (study.scene, len(study.draws), mode, side, chosen, camera.update_timestamp)
+        state = (study.scene, len(study.posterior_samples), mode, side, chosen, camera.update_timestamp)
         if state == self._drawn:
             return
         self._drawn = state

@@ -1,4 +1,4 @@
-"""GMIOO's ten sets. Layouts are drawn at once; a scene is painted when it is read."""
+"""GMIOO's ten sets. Layouts are sampled at once; a scene is painted when it is read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

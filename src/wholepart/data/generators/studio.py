@@ -112,7 +112,7 @@ def orbit(azimuth: np.ndarray, elevation: np.ndarray, distance: float, height: f
 
 
 def any_hue(rng: np.random.Generator, saturation: tuple[float, float], value: tuple[float, float]) -> list[float]:
-    """An opaque colour, with the other two drawn from these ranges."""
+    """An opaque colour, with the other two sampled from these ranges."""
     return [*colorsys.hsv_to_rgb(rng.random(), rng.uniform(*saturation), rng.uniform(*value)), 1]
 
 

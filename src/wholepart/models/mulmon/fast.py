@@ -15,7 +15,7 @@ from wholepart.distributions.mixtures import FittedMixture
 from wholepart.errors import InputError
 from wholepart.models.base import Recipe, Stage, Terms
 from wholepart.models.mulmon.fast_networks import SlotInitialiser, WindowRefinementNetwork
-from wholepart.models.mulmon.fast_proposals import Blobs, unexplained_blobs
+from wholepart.models.mulmon.fast_proposals import BlobProposals, unexplained_blobs
 from wholepart.models.mulmon.paper import Episode, LSTMState, MulMON, View
 from wholepart.models.slots.fast.background import CODE_SIZE
 from wholepart.models.slots.fast.decoder import PatchDecoder
@@ -103,7 +103,9 @@ class FastMulMON(MulMON):
         return torch.cat([code, torch.where(is_first_view, fresh, background)[..., CODE_SIZE:]], -1)
 
     @torch.no_grad()
-    def _proposals(self, parameters: Float[Tensor, "B K C"], is_free: Bool[Tensor, "B K-1 1"], view: View) -> Blobs:
+    def _proposals(
+        self, parameters: Float[Tensor, "B K C"], is_free: Bool[Tensor, "B K-1 1"], view: View
+    ) -> BlobProposals:
         """One for each object's slot: the first free slot gets the largest blob that the others leave, and so on."""
         slots = Gaussian.of(parameters).mean.clone()
         slots[:, 1:, PRESENCE].masked_fill_(is_free[..., 0], ABSENT)

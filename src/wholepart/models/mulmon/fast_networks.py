@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from wholepart.geometry.projection import extent, project
-from wholepart.models.mulmon.fast_proposals import Blobs
+from wholepart.models.mulmon.fast_proposals import BlobProposals
 from wholepart.models.mulmon.paper import IMAGE_INPUTS, LSTMState, View
 from wholepart.models.slots.fast.decoder import PatchDecoder
 from wholepart.models.slots.fast.patches import COLOUR, POSITION, PRESENCE
@@ -29,7 +29,7 @@ class SlotInitialiser(nn.Module):
         self.latent = latent
         self.net = mlp(9, 64, 2 * latent, gain=0.1)
 
-    def forward(self, blobs: Blobs, is_first_view: Bool[Tensor, "B 1 1"]) -> Float[Tensor, "B N C"]:
+    def forward(self, blobs: BlobProposals, is_first_view: Bool[Tensor, "B 1 1"]) -> Float[Tensor, "B N C"]:
         guesses = blobs.position.new_zeros(*blobs.position.shape[:2], 2 * self.latent)
         guesses[..., POSITION] = blobs.position
         guesses[..., COLOUR] = blobs.colour

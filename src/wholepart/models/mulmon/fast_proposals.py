@@ -21,7 +21,7 @@ RAY_SHARPNESS = 8  # An anchor's weight falls as exp(-this * its squared distanc
 
 
 @dataclass(repr=False, eq=False)
-class Blobs(Bundle):
+class BlobProposals(Bundle):
     """N proposals in each scene."""
 
     position: Float[Tensor, "B N 3"]
@@ -42,7 +42,7 @@ def unexplained_blobs(
     anchors: Anchors,
     size: tuple[int, int],
     count: int,
-) -> Blobs:
+) -> BlobProposals:
     """The `count` largest among a sample of one view's pixels, the largest first."""
     assert pixels.colour is not None
     assert isinstance(pixels.area, Tensor)
@@ -62,7 +62,7 @@ def unexplained_blobs(
     means = weights @ torch.cat([xy, colour.mT, covered[..., None]], -1) / area
     centre, mean_colour, mean_covered = means.split([2, 3, 1], -1)
     position = _lifted(centre, camera, anchors, anchor_xy, anchor_depth) / anchors.object_scale
-    return Blobs(position, standardised_colour(mean_colour), (2 * area + 0.02).log(), mean_covered)
+    return BlobProposals(position, standardised_colour(mean_colour), (2 * area + 0.02).log(), mean_covered)
 
 
 def _blob_weights(

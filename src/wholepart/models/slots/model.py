@@ -23,7 +23,7 @@ from wholepart.views import Views
 
 @dataclass
 class Decoding:
-    """Slots, drawn at some pixels of some views, and scored there."""
+    """Slots, rendered at some pixels of some views, and scored there."""
 
     layers: Layers
     pixels: Pixels

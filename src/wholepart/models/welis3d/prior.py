@@ -22,8 +22,8 @@ TRIES = 24  # to sample a part that keeps its distance from the earlier ones
 class StructuredPrior(nn.Module):
     """An autoregressive density over scenes, given the global latent's heatmap.
 
-    A causal transformer reads the scene so far. The next part picks an anchor, to which the heatmap draws it and from
-    which the earlier parts repel it. The three groups of its latent then follow, each from a mixture of Gaussians.
+    A causal transformer reads the scene so far. The next part picks an anchor, to which the heatmap attracts it and
+    from which the earlier parts repel it. The three groups of its latent follow, each from a mixture of Gaussians.
     """
 
     anchor_to_position: Float[Tensor, "4 3"]

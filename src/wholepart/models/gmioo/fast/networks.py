@@ -27,7 +27,7 @@ TEXTURE_SIZE = 13
 
 SCALE_UNIT = 0.25  # a window's log scale for one unit of its latent
 LARGEST_SCALE = 3.5  # in those units, either way
-SCALE_MEMORY = 0.8  # An update keeps this share of the scale, and so draws it towards the usual one.
+SCALE_MEMORY = 0.8  # An update keeps this share of the scale, and so pulls it towards the usual one.
 LONGEST_STEP = 0.35  # of a window in one update, relative to a usual window's side
 LOGIT_UNIT = 4  # a shape's logit for one unit of the decoder's output
 CLEAR = 9.0  # Minus this is the logit of a shape outside its window, and of the presence of an unused slot.

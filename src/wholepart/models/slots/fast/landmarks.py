@@ -18,7 +18,7 @@ CHROMA = (0.03, 0.08)  # of a pixel that has a hue
 HUE_COSINE = (0.88, 0.92)  # between a pixel's hue and a landmark's
 PIXELS = (0.9, 3.9)  # in a landmark
 
-RIDGE = 0.01  # draws a landmark that too few views see to the origin
+RIDGE = 0.01  # pulls a landmark that too few views see to the origin
 
 
 @dataclass
