@@ -1,5 +1,6 @@
 """What every model, preset and variant must do. A new model's presets join by being in `MODELS`."""
 
+import re
 from dataclasses import asdict, replace
 
 import pytest
@@ -26,6 +27,18 @@ WELIS_VARIANTS = [
 VARIANTS = [("welis", preset, settings) for preset in ("fast", "paper") for settings in WELIS_VARIANTS]
 VARIANTS += [("welis3d", "fast", {"flows": 0, "iterations": 0})]
 VARIANTS += [("gmioo", preset, {"textured": True}) for preset in ("fast", "paper")]
+
+# The parameters and buffers that fine-tuning fits to its data whatever the learning rate, as docs/training.md says.
+EX_POST_PRIORS = r"ex_post_.*|counts"
+REFITTED = {
+    "welis3d": (
+        r"background\..*|proposer\.anchors\..*|renderer\.floor_height|grouping\.limits"
+        r"|prior\.(count_logits|repulsion|anchor_logits|anchor_to_position|least_distance|bottom_range)"
+        r"|prior\.\w+_head\.(modes|axes|centre|scale)"
+    ),
+    "welis": r"prior\.(modes|scale)",
+    "gmioo": EX_POST_PRIORS + r"|networks\.(contrast|window_side)",
+}
 
 
 def name_of(case):
@@ -215,17 +228,15 @@ def test_sampling(model):
     assert not torch.equal(a, c)
 
 
-def test_what_train_returns_is_what_load_gives(run, views, tmp_path):
+def test_fine_tuning_at_a_tiny_rate_changes_only_what_is_fitted_to_the_data(run, views, tmp_path):
     first = wholepart.load(run)
-    again = wholepart.train(first.name, views, tmp_path, init=run, steps=3, lr=1e-8, quiet=True)
+    # With another seed, a tensor that was not taken over would start at other values.
+    again = wholepart.train(first.name, views, tmp_path, init=run, steps=3, lr=1e-8, seed=1, quiet=True)
     assert same_weights(again, wholepart.load(tmp_path))
     assert asdict(again.config) == asdict(first.config) | {"lr": 1e-8}
-    changed = [
-        (a - b).abs().max()
-        for (name, a), b in zip(first.named_parameters(), again.parameters(), strict=True)
-        if "prior" not in name
-    ]
-    assert torch.stack(changed).median() < 1e-4
+    before = first.state_dict()
+    changed = {name for name, tensor in again.state_dict().items() if (tensor - before[name]).abs().max() > 1e-6}
+    assert not {name for name in changed if not re.fullmatch(REFITTED.get(first.name, EX_POST_PRIORS), name)}
 
 
 def test_a_prediction_file_follows_the_layout(model, arrays, data, tmp_path):

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import numpy as np
@@ -10,8 +11,11 @@ import wholepart
 from wholepart import InputError
 from wholepart.evaluation import frechet
 from wholepart.evaluation.probe import probe
-from wholepart.experiments import welis_paper
+from wholepart.experiments import figures, inference, welis_paper
+from wholepart.experiments.plan import Plan, Run, slug
 from wholepart.experiments.tables import summary
+from wholepart.sheets import CAPTION, GAP, MARGIN, TILE, colour_labels
+from wholepart.training.schedule import Budget
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(200, 8), (12, 30)])
@@ -57,6 +61,95 @@ def test_a_summary_has_the_standard_error_over_seeds():
     assert summary([{"a": 1}], "b") is None
 
 
+def panels(picture, rows, *columns, side=TILE):
+    """A sheet, cut back into panels (rows, columns, 64, 64, 3) of so many columns each."""
+    assert picture.height == CAPTION + rows * (side + GAP) + MARGIN
+    left = MARGIN
+    for count in columns:
+        tiles = []
+        for row, column in np.ndindex(rows, count):
+            x, y = left + column * (side + GAP), CAPTION + row * (side + GAP)
+            tiles.append(picture.crop((x, y, x + side, y + side)).resize((64, 64), Image.Resampling.NEAREST))
+        yield torch.from_numpy(np.stack(tiles)).unflatten(0, (rows, count)) / 255
+        left += count * (side + GAP) + MARGIN
+
+
+def difference(a, b):
+    """The root mean square, over all axes."""
+    return float((a.cpu() - b.cpu()).square().mean().sqrt())
+
+
+@pytest.mark.unchecked_shapes
+class TestFigures:
+    """Each figure of a trained model shows what its captions say."""
+
+    SAME = 0.004  # a grey level
+
+    @pytest.fixture
+    def run(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(figures, "ROWS", 2)
+        return Run(Plan(tmp_path, Budget(steps=1), scenes=2), "welis-clevr-mv", "clevr-mv", 0)
+
+    def test_novel_views_stand_beside_their_truth(self, run, clevr):
+        (picture,) = figures.new_views(run)
+        observed, truth, predicted, masks = panels(picture, 2, 3, 2, 2, 2)
+        assert difference(observed, clevr[:2].image[:, [0, 3, 6]]) < self.SAME
+        assert difference(truth, clevr[:2].image[:, [1, 5]]) < self.SAME
+        assert self.SAME < difference(predicted, truth) < 0.03
+        is_background = (masks - colour_labels(torch.tensor(0))).abs().amax(-1) < self.SAME
+        assert (is_background.numpy() == (clevr.arrays([0, 1])["label"][:, [1, 5]] == 0)).mean() > 0.97
+
+    def test_samples_are_shown_with_and_without_the_structured_prior(self, run):
+        _, picture = figures.samples(run)
+        with_prior, without = (panel.flatten(0, 1) for panel in panels(picture, 2, 6, 6))
+        scenes = run.model.sample(12, seed=0)
+        unstructured = run.model.generate(scenes.global_latent, structured=False, seed=0)
+        camera = scenes.cameras.select([0])
+        assert difference(with_prior, scenes.render(camera).image[:, 0]) < self.SAME
+        assert difference(without, unstructured.render(camera).image[:, 0]) < self.SAME
+        assert difference(with_prior, without) > 5 * self.SAME
+
+    def test_near_global_latents_give_nearer_scenes_than_another_does(self, run):
+        (picture,) = figures.global_latent(run)
+        near, towards = panels(picture, 2, 5, 8)
+        assert difference(near[:, 0], towards[:, 0]) == 0
+        assert self.SAME < difference(near[:, 1:], near[:, :1]) < difference(towards[:, -1], towards[:, 0])
+
+    def test_the_variance_and_the_error_fall_with_more_views(self, run, clevr, monkeypatch):
+        monkeypatch.setattr(figures, "POSTERIOR_SAMPLES", 2)
+        (picture,) = figures.uncertainty(run)
+        truth, from_one, _, from_five = panels(picture, 2, 1, 2, 2, 2)
+        assert difference(truth, clevr[:2].image[:, [9]]) < self.SAME
+        assert difference(from_five[:, :1], truth) < difference(from_one[:, :1], truth)
+        assert 0 < from_five[:, 1].mean() < from_one[:, 1].mean()
+
+    def test_a_traversal_leads_away_from_the_inferred_scene(self, run, clevr, monkeypatch):
+        monkeypatch.setattr(figures, "DIMENSIONS", 2)
+        (picture,) = figures.traversals(run)
+        (tiles,) = panels(picture, 9, 2, side=64)
+        inferred = run.model.infer(clevr[0].select([0, 3, 6])).render(clevr[0].cameras.select([9])).image
+        assert difference(tiles[4], inferred) < self.SAME
+        for row in (0, 8):
+            assert min(difference(tile, inferred) for tile in tiles[row]) > 2 * self.SAME
+            assert difference(*tiles[row]) > 2 * self.SAME
+
+
+def test_the_curves_over_views_plot_each_score_with_its_mean_over_seeds(tmp_path, monkeypatch):
+    def scores(run, count, kind):
+        return {"rmse": 1 / count + run.seed, "miou": count * (2 if kind == "new" else 3)}
+
+    saved = []
+    monkeypatch.setattr(inference, "scores", scores)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, path, **_: saved.append(self) or path.touch())
+    inference.views(Plan(tmp_path, Budget(steps=1), sets=["clevr-mv"], models=["welis"], seeds=[0, 2]))
+    curves = {axes.get_ylabel(): axes.lines[0].get_xydata() for figure in saved for axes in figure.axes}
+    counts = np.arange(1, 7)
+    assert len(curves) == 4
+    for kind, slope in (("new", 2), ("observed", 3)):
+        np.testing.assert_allclose(curves[f"rmse on {kind} views"].T, [counts, 1 / counts + 1])
+        np.testing.assert_allclose(curves[f"miou on {kind} views"].T, [counts, slope * counts])
+
+
 class TestReproduce:
     @pytest.fixture(autouse=True)
     def _quick(self, monkeypatch):
@@ -73,7 +166,10 @@ class TestReproduce:
         status, text, errors = command("reproduce", "welis-paper", *words, 5)
         assert status == 0, errors
         assert {path.stem for path in out.glob("*.md")} == set(welis_paper.EXPERIMENTS)
-        assert [np.asarray(Image.open(path)).std() > 0 for path in out.glob("*.png")] == [True] * 7
+        linked = [name for page in out.glob("*.md") for name in re.findall(r"\((\S+\.png)\)", page.read_text("utf-8"))]
+        pictured = [f"{figure.name}-{slug(str(data))}.png" for figure in welis_paper.FIGURES]
+        assert sorted(linked) == sorted(pictured)
+        assert {path.name for path in out.glob("*.png")} == {*pictured, "views-new.png", "views-observed.png"}
         assert wholepart.load(next(out.glob("runs/welis-no-flow*"))).config.flows == 0
 
         kept = {path: path.stat().st_mtime_ns for path in (*out.glob("runs/*/*"), *out.glob("scores/*"))}
