@@ -18,7 +18,7 @@ FITS = 4  # of least squares, each but the first reweighted by the errors of the
 
 
 def paint(basis: Float[Tensor, "*#batch C P"], code: Float[Tensor, "*#batch 3*(C-3)"]) -> Float[Tensor, "*batch 3 P"]:
-    """The colours at P points."""
+    """The colours at P points: the mean, plus each basis function in its colour. It is welis3d's equation W3."""
     return basis[..., :3, :] + (CODE_UNIT * code).unflatten(-1, (3, -1)) @ basis[..., 3:, :]
 
 

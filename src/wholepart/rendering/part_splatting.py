@@ -132,7 +132,10 @@ def render_parts(
     *,
     with_depth: bool = False,
 ) -> RenderedParts:
-    """`slant` places the lamp, as `Lighting` says. `thickness` is added to every Gaussian's standard deviations."""
+    """Equations W4 and W5 of docs/welis3d.md, up to the likelihood.
+
+    `slant` places the lamp, as `Lighting` says. `thickness` is added to every Gaussian's standard deviations.
+    """
     conics, shadow_conics, depth = _project(parts, pixels.camera, lighting, slant, thickness)
 
     # One pass of splatting sums the density, the blend weight, and the weighted colour and depth, for each part.

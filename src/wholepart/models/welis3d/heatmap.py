@@ -23,7 +23,7 @@ WRONG = 0.2  # the error of a colour that makes it wrong
 def pseudo_targets(
     refined: Estimate, anchors: Anchors, scored: Observation, targets: Targets, image: Float[Tensor, "B V 3 P"]
 ) -> Float[Tensor, "B N"]:
-    """Near 1 at the anchors where refinement put a part, and at those where every scored view is rendered wrong.
+    """Equation W6: near 1 at the anchors where refinement put a part, or where every scored view is rendered wrong.
 
     Without the second, a kind of object that is missed early on would be missed for good.
     """

@@ -67,6 +67,6 @@ def robust_nll(image: Float[Tensor, "B V 3 P"], targets: Targets, config: WeLIS3
 
 
 def gaussian_nll(image: Float[Tensor, "B V 3 P"], targets: Targets, config: WeLIS3DConfig) -> Float[Tensor, " B"]:
-    """The exact negative log-likelihood of all views together."""
+    """The exact negative log-likelihood of all views together, under equation W5's Gaussian."""
     of_pixels = targets.squared_error(image) / (2 * config.sigma**2) + 3 * log_normaliser(config.sigma)
     return targets.total(of_pixels) * targets.valid.sum(1)

@@ -152,7 +152,7 @@ class WeLIS3D(Model):
         return self._scene(latent, presence, parts, slot, background, global_latent, cameras)
 
     def _elbo(self, views: Views) -> Float[Tensor, " B"]:
-        """Of the generative model, whose parts are what their latents say: refinement's offsets are left out."""
+        """Equation W7. The generative model's parts are what their latents say, so refinement's offsets are omitted."""
         pipeline = self.pipeline
         observation, fit = pipeline.observe(views)
         posterior = pipeline.posterior(observation, sample=True)

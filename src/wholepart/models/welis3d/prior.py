@@ -63,7 +63,7 @@ class StructuredPrior(nn.Module):
         heatmap: Float[Tensor, "B N"],
         anchors: Anchors,
     ) -> Float[Tensor, " B"]:
-        """Of the count, the scene's latent, and the first `count` parts in their order."""
+        """Equation W2 without p(z^g): of the count, the scene's latent, and the first `count` parts in their order."""
         hidden, anchor_logits = self._predict(latent[:, :-1], count, scene_latent, heatmap, anchors)
         anchor, groups = self._relative_to_anchors(latent, anchors)
         of_parts = anchor_logits.log_softmax(-1).gather(-1, anchor[..., None])[..., 0]  # (B, K)

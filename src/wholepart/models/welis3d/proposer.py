@@ -41,7 +41,7 @@ class HeatmapProposer(nn.Module):
         self.flow = PlanarFlow(self.latent_size, config.flows) if config.flows else None
 
     def forward(self, observation: Observation, count: int, *, sample: bool) -> tuple[Proposals, GlobalPosterior]:
-        """`count` proposals for each scene. Without `sample`, the global latent takes its mean."""
+        """Equation W1, and `count` proposals for each scene. Without `sample`, the global latent takes its mean."""
         residual = observation.image - observation.background
         experts = self.expert(observation.image, residual, observation.foreground, observation.camera, self.anchors)
         latent, kl = through_flow(product_of_experts(experts, observation.valid), self.flow, sample=sample)
