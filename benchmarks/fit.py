@@ -74,7 +74,8 @@ def uncertainty(run: str, model: wholepart.Model, arrays: dict[str, np.ndarray],
 def main() -> None:
     warnings.simplefilter("ignore")
     for run, name in RUNS.items():
-        model, data = wholepart.load(run), wholepart.read(name)
+        model = wholepart.load(run)
+        data = wholepart.read(name)
         share = np.mean([flagged(model, data[:SOUND].select(observe)) for observe in OBSERVED])
         show(f"{run}: sound scenes flagged", share, "%", 1)
         faults(run, model, data[:FEW].select([0, 3, 6]))
@@ -84,7 +85,8 @@ def main() -> None:
             uncertainty(run, model, arrays, observe)
 
     run = "gmioo-rgb3-shapes"
-    model, data = wholepart.load(run), wholepart.read("rgb3-shapes")
+    model = wholepart.load(run)
+    data = wholepart.read("rgb3-shapes")
     show(f"{run}: sound scenes flagged", flagged(model, data[:2000]), "%", 1)
     image = data[:100].image
     for name, faulty in (("a twentieth of the brightness", image / 20), ("a cat", cat_like(image[:1]))):

@@ -65,7 +65,7 @@ def test_a_model_without_weights_gets_a_run_folder_and_batches_with_depth(arrays
     batches = []
     run = Loop.run
     monkeypatch.setattr(
-        Loop, "run", lambda self: batches.append(self.feed.survey(2, np.random.default_rng(0))) or run(self)
+        Loop, "run", lambda self: batches.append(self.feed.large_batch(2, np.random.default_rng(0))) or run(self)
     )
     data = write_h5(tmp_path / "data.h5", arrays | {"depth": np.full(arrays["image"].shape[:-1], 7, np.float32)})
     model = wholepart.train(WithoutWeights.name, data, tmp_path / "run", quiet=True)

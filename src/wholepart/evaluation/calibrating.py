@@ -22,7 +22,7 @@ OBSERVED = (1, 3, 8)  # the numbers of observed views that are measured
 NOVEL_VIEWS = 2  # of each scene, on which its predictions are compared with the truth
 MOST_VIEWS = max(OBSERVED) + NOVEL_VIEWS
 CHUNK = 16  # scenes inferred at once
-DRAWS = 2  # The variance of two draws is unbiased, so the weights hold for any number.
+POSTERIOR_SAMPLES = 2  # The variance of two samples is unbiased, so the weights hold for any number.
 
 # The logarithm of an error plus this offset is close to normal, also for models that draw most scenes perfectly.
 ERROR_OFFSET = 0.05
@@ -92,7 +92,8 @@ def darkest_limit(means: Float[Tensor, " N"]) -> float:
 
 def _upper_bound(values: Float[Tensor, " N"]) -> float:
     """The prediction bound for one more value from the same normal law. With few values, Student's t makes it loose."""
-    deviation, count = max(float(values.std()), LEAST_DEVIATION), len(values)
+    deviation = max(float(values.std()), LEAST_DEVIATION)
+    count = len(values)
     return float(values.mean() + stdtrit(count - 1, COVERAGE) * deviation * math.sqrt(1 + 1 / count))
 
 
@@ -110,7 +111,7 @@ def _terms_and_errors(model: Model, views: Views, count: int, side: int) -> tupl
     with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
         image = model.infer(seen).render(cameras, layers=False).image
     errors = (image.movedim(-1, 2) - resize(scored.image.movedim(-1, 2), size)).square().sum(2)  # (S, V, h, w)
-    terms = variance_terms([model.infer(seen, seed=seed) for seed in range(DRAWS)], cameras)
+    terms = variance_terms([model.infer(seen, seed=seed) for seed in range(POSTERIOR_SAMPLES)], cameras)
 
     is_used = scored.valid[..., None, None] & errors.isfinite() & terms.isfinite().all(-1)
     if scored.ignore is not None:

@@ -25,7 +25,8 @@ SCATTER_MARGIN = 1.5
 
 def frame_of(pose: Float[Tensor, "N 4 4"]) -> Frame | None:
     """The cameras' frame, with their distance as its unit. None unless they face one point from several sides."""
-    eye, back = pose[:, :3, 3].double(), rotation_of(pose.double())[:, :, 2]
+    eye = pose[:, :3, 3].double()
+    back = rotation_of(pose.double())[:, :, 2]
     point, firmness = meeting_point(eye, back, eye.mean(0), pull=1e-9)
     facing = (normalize(eye - point, dim=1, eps=1e-30) * back).sum(1).mean()
     if firmness < LEAST_FIRMNESS or not facing > LEAST_FACING:

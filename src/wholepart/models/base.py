@@ -108,7 +108,8 @@ class Model(nn.Module, ABC):
 
     def __init__(self, config: Config, rig: Rig) -> None:
         super().__init__()
-        self.config, self.rig = config, rig
+        self.config = config
+        self.rig = rig
         self.training_data: dict[str, Any] | None = None
         """What its run recorded of the data: the number of `scenes`, and hashes."""
         self.calibration: Calibration | None = None
@@ -237,7 +238,8 @@ class Model(nn.Module, ABC):
         """A batch of scenes, each inferred in the training world, given its `fit`, and put back into its own."""
         placer = self._placer(views)
         if placer is None:
-            seen, scene = views, self._infer(views, draw=draw)
+            seen = views
+            scene = self._infer(views, draw=draw)
             if scene.fit is not None:  # The model has a measure of its own.
                 return scene
             errors = view_errors(scene, views)

@@ -73,7 +73,8 @@ class Judge:
     @torch.no_grad()
     def fit(self, errors: Float[Tensor, "S V"], views: Views) -> Fit:
         """`views` are in the training world, if they could be brought there."""
-        error, limit = scene_error(errors, views), limits(self.calibration, views)
+        error = scene_error(errors, views)
+        limit = limits(self.calibration, views)
         diagnosis = torch.full_like(error, Cause.UNKNOWN, dtype=torch.long)
         if self.placer is not None:
             # A model may draw one view well from any pose, and yet be wrong about every other view.

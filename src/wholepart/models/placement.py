@@ -53,7 +53,8 @@ class Placer:
 
     def is_foreign(self, views: Views) -> Bool[Tensor, " S"]:
         """The scenes whose cameras are unlike the training cameras, but could be made like them."""
-        world, is_foreign = self.rig.world, ~self._has_known_cameras(views)
+        world = self.rig.world
+        is_foreign = ~self._has_known_cameras(views)
         for row in is_foreign.nonzero()[:, 0].tolist():
             pose = _all_poses(views[row])
             frame = frame_of(pose)
@@ -89,7 +90,8 @@ class Placer:
 
     def _proposals(self, pose: Float64[Tensor, "N 4 4"]) -> tuple[Float64[Tensor, "C 4 4"], float]:
         """The placements that the cameras allow, and the ratio of errors below which one of them is taken."""
-        matches, frame = self.rig.world.rig_matches(pose), frame_of(pose)
+        matches = self.rig.world.rig_matches(pose)
+        frame = frame_of(pose)
         if len(matches) or frame is None:
             is_moved_rig = len(pose) > 1 and not self.rig.world.knows(pose[0])
             return matches, RIG_RATIO if is_moved_rig else FREE_RATIO
@@ -126,7 +128,8 @@ class Placer:
         """A batch of one scene, with a few small views."""
         few = views.select(evenly_spaced(views.valid.nonzero()[:, 0].tolist(), COMPARED_VIEWS)).batched()
         few.image = resize(few.image.movedim(-1, 2), self.size).movedim(2, -1)
-        few.cameras, few.all_cameras = few.cameras.resized(*self.size), None
+        few.cameras = few.cameras.resized(*self.size)
+        few.all_cameras = None
         if few.depth is not None:
             few.depth = torch.nn.functional.interpolate(few.depth, self.size, mode="nearest-exact")
         if few.ignore is not None:

@@ -60,7 +60,8 @@ class CommonWorld:
         """From one scene's world. Of the turns that its cameras leave open, it takes that which lines up the first."""
         if self.shared_placement is not None:
             return torch.tensor(self.shared_placement, dtype=torch.float64)
-        world, pose = self.rig.world, _poses(cameras)
+        world = self.rig.world
+        pose = _poses(cameras)
         proposals = world.rig_matches(pose)
         if not len(proposals):
             if (frame := frame_of(pose)) is None:

@@ -19,8 +19,8 @@ from wholepart.training.common_world import CommonWorld
 from wholepart.views import Views
 
 PREVIEW_SCENES = 2  # of a procedural set, whose scenes take a while to render
-SURVEY_PIXELS = 1 << 23
-SURVEY_SCENES = 320
+LARGE_BATCH_PIXELS = 1 << 23
+LARGE_BATCH_SCENES = 320
 
 
 class Feed:
@@ -74,10 +74,10 @@ class Feed:
         """What the stage's objective takes, for one process."""
         return self.batch(stage.batch, stage.views, rng, rank, processes).to(device)
 
-    def survey(self, views: int, rng: np.random.Generator) -> Views:
-        """A large batch, to measure the data on."""
+    def large_batch(self, views: int, rng: np.random.Generator) -> Views:
+        """The scenes that a stage measures its data on."""
         height, width = self._scene(0).size
-        count = min(len(self._trained), SURVEY_SCENES, SURVEY_PIXELS // (views * height * width))
+        count = min(len(self._trained), LARGE_BATCH_SCENES, LARGE_BATCH_PIXELS // (views * height * width))
         return self.batch(max(1, count), views, rng)
 
     def first(self, count: int) -> Views:

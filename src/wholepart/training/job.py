@@ -121,7 +121,8 @@ def train(
                 if not (folder / CHECKPOINT).is_file():
                     raise
         feed.world = CommonWorld.stored(earlier.data["world"]) if "world" in earlier.data else None
-        record, budget = earlier, budget or Budget(**earlier.budget)  # type: ignore[arg-type]
+        record = earlier
+        budget = budget or Budget(**earlier.budget)  # type: ignore[arg-type]
     record = replace(
         record,
         budget=budget.totals,
@@ -141,7 +142,9 @@ def train(
             )
         if record.init is not None:
             restore(network, load(record.init).state_dict(), find_run(record.init))
-        state, record.steps, record.seconds = State(), 0, 0.0
+        state = State()
+        record.steps = 0
+        record.seconds = 0.0
     is_one_world = not network.single_view and feed.world is None
     if is_one_world and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
         warnings.warn(fault, DataWarning, stacklevel=2)
@@ -197,7 +200,7 @@ def _common_world(model_class: type[Model], feed: Feed, init: str | PathLike[str
 def _rig(feed: Feed, init: str | PathLike[str] | None) -> dict[str, Any]:
     """Fine-tuned weights keep turning poses into viewpoint vectors as they learned to."""
     rule = None if init is None else Record.read(find_run(init)).rig.get("viewpoint_rule")
-    batches = feed.survey(10, np.random.default_rng(0)), feed.first(8)
+    batches = feed.large_batch(10, np.random.default_rng(0)), feed.first(8)
     every, first = (views.cameras.resized(*feed.size) for views in batches)
     return asdict(Rig.of(every, first, rule))
 
@@ -215,7 +218,8 @@ def _save(
     write_tensors(folder / WEIGHTS, model.state_dict())
     record.steps, record.seconds = state.position.step, round(state.position.seconds, 1)
     record.write(folder)
-    model, views = model.for_previews(), _examples(model, feed)
+    views = _examples(model, feed)
+    model = model.for_previews()
     observed = sorted(
         {*range(0, views.num_views, max(2, views.num_views // 3))[:3], *views.valid.byte().argmax(1).tolist()}
     )

@@ -139,7 +139,7 @@ class Loop:
 
     def _measure(self, hook: Callable[[Views], None] | None, stage: Stage) -> None:
         if hook is not None:
-            views = self.feed.survey(stage.views, np.random.default_rng(self.seed))
+            views = self.feed.large_batch(stage.views, np.random.default_rng(self.seed))
             with torch.no_grad(), seeded(self.seed, self.processes.device):
                 hook(views.to(self.processes.device))
             # Other machines and GPUs need not give the very same result.

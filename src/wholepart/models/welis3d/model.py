@@ -39,7 +39,7 @@ from wholepart.views import Views
 
 
 class WeLIS3D(Model):
-    """An unsupervised generative model of 3D objects, learned from posed images of many scenes in one world.
+    """An unsupervised generative model of 3D objects, learned from posed images of many scenes of one kind.
 
     To swap a component, name another class for it in a subclass. Each is built from the config alone::
 
