@@ -10,11 +10,13 @@ from scipy.spatial.transform import Rotation
 
 import wholepart
 from wholepart import InputError, Views
+from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.planes import Plane
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.exposure import equalised
 from wholepart.models.tabletop3d.grid import Grid
 from wholepart.models.tabletop3d.grounding import grounded
+from wholepart.models.tabletop3d.upright import likely_up
 from wholepart.models.tabletop3d.volume_network import Volume
 
 THREE = [0, 3, 6]
@@ -160,6 +162,35 @@ def test_swapped_cameras_do_not_fit(model, views, with_depth):
     swapped = changed(views, pose=views.cameras.pose[[1, 0, 2]], depth=views.depth * with_depth)
     with pytest.warns(wholepart.MisfitWarning):
         assert not model.adjust(support=((0, 0, 0), (0, 0, 1))).infer(swapped).fit.ok
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_up_is_found_however_the_photos_lie(views, turns):
+    cameras = Pinholes.of(views.cameras)
+    roll = torch.eye(4)
+    roll[:3, :3] = torch.from_numpy(Rotation.from_euler("z", 90 * turns, degrees=True).as_matrix())
+    assert likely_up(replace(cameras, pose=cameras.pose @ roll))[2] > 0.995
+
+
+def test_depth_may_be_missing_from_some_views_or_from_the_table(model, household):
+    views = household[1].select([0, 2, 4, 6, 8])
+    is_object = torch.from_numpy(household.arrays([1], ["label"], [0, 2, 4, 6, 8])["label"][0]) > 0
+    for is_known in (torch.arange(5)[:, None, None] == 3, is_object):
+        scene = model.infer(changed(views, depth=views.depth * is_known))
+        assert scene.fit.ok
+        assert scene.support_point[2].item() == pytest.approx(0, abs=0.003)
+
+
+def test_what_ignored_pixels_show_has_no_effect(model, views):
+    ignore = torch.zeros(3, 192, 256, dtype=torch.bool)
+    ignore[0, :, :90] = True
+    black, white = (
+        model.infer(changed(views, image=views.image.masked_fill(ignore[..., None], value), ignore=ignore)).render()
+        for value in (0, 1)
+    )
+    assert black.label.any()
+    assert ((black.label > 0) != (white.label > 0)).float().mean() < 0.002
+    assert (black.image - white.image).abs().mean() < 0.01
 
 
 def test_a_plain_floor_is_placed_by_its_shadows(model):

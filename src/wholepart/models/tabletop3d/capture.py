@@ -15,6 +15,7 @@ from wholepart.geometry import look_at
 from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.similarity import scale_of
 from wholepart.models.tabletop3d.config import Tabletop3DConfig
+from wholepart.models.tabletop3d.upright import likely_up
 from wholepart.views import Views
 
 LEAST_PHOTOS = 3
@@ -36,15 +37,17 @@ class Capture:
     @staticmethod
     def of(views: Views, config: Tabletop3DConfig) -> "Capture":
         """One scene's views, none of which is padding, in the user's world."""
-        depth = views.depth if config.use_depth and views.depth is not None and views.depth.any() else None
+        usable = None if views.ignore is None or not views.ignore.any() else ~views.ignore
+        depth = views.depth if config.use_depth else None
+        if depth is not None and usable is not None:
+            depth = depth * usable
+        if depth is not None and not depth.any():
+            depth = None
         if depth is None and views.num_views < LEAST_PHOTOS:
             raise InputError(
                 f"{views.num_views} photo{'s' * (views.num_views > 1)} without depth cannot show where the objects "
                 f"are; give {LEAST_PHOTOS} or more from different sides, or give depth"
             )
-        usable = None if views.ignore is None or not views.ignore.any() else ~views.ignore
-        if depth is not None and usable is not None:
-            depth = depth * usable
         capture = Capture(Pinholes.of(views.cameras), views.image.movedim(-1, 1), depth, usable)
         return capture.shrunk(config.resolution / max(views.size))
 
@@ -54,6 +57,11 @@ class Capture:
     def __getitem__(self, views: slice | list[int]) -> "Capture":
         depth, usable = (None if maps is None else maps[views] for maps in (self.depth, self.usable))
         return Capture(self.cameras[views], self.image[views], depth, usable)
+
+    @property
+    def views_with_depth(self) -> list[int]:
+        """A rig may have a depth sensor on only some of its cameras."""
+        return [] if self.depth is None else self.depth.flatten(1).any(1).nonzero()[:, 0].tolist()
 
     @cached_property
     def pixel_size(self) -> float:
@@ -86,13 +94,6 @@ def resampled_depth(depth: Float[Tensor, "V H W"], size: list[int]) -> Float[Ten
 def without_blends(interpolated: Tensor, nearest: Tensor) -> Tensor:
     """Interpolated depth, but the nearest sample where it has blended across an edge or into a hole."""
     return torch.where((interpolated - nearest).abs() < 0.004 * nearest, interpolated, nearest)
-
-
-def likely_up(cameras: Pinholes) -> Float[Tensor, " 3"]:
-    """Cameras are mostly held level, so up is across their right axes. Where that leaves a choice, they look down."""
-    right, up, back = cameras.pose[:, :3, :3].unbind(2)
-    ridge = 0.01 * torch.eye(3).to(right)
-    return normalize(torch.linalg.solve(right.T @ right / len(right) + ridge, (0.7 * up + back).mean(0)), dim=0)
 
 
 def spread_views(cameras: Pinholes, centre: Float[Tensor, " 3"], count: int) -> list[int]:

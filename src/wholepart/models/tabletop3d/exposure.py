@@ -19,7 +19,10 @@ def equalised(capture: Capture, support: Plane) -> Capture:
     axes = level_axes(support.normal, support.normal.new_tensor([1, 0, 0]))
     points = support.offset * support.normal + torch.cartesian_prod(line, line) @ axes[:, :2].T
     projection = capture.cameras.project(points)
-    is_shared = projection.in_view & (projection.in_view.sum(0) > 1)
+    is_seen = projection.in_view
+    if capture.usable is not None:
+        is_seen = is_seen & (projection.sample(capture.usable[:, None].float())[:, 0] > 0.99)
+    is_shared = is_seen & (is_seen.sum(0) > 1)
     log_colour = (projection.sample(capture.image) + BLACK).log().masked_fill(~is_shared[:, None], torch.nan)
     excess = (log_colour - log_colour.nanquantile(0.5, 0)).nanmedian(2).values.nan_to_num()  # (V, 3)
     excess = excess - excess.clamp(-NEGLIGIBLE, NEGLIGIBLE)

@@ -12,7 +12,7 @@ from wholepart.scene3d.table import plane_hits
 
 MISFIT_LIMIT = 0.35
 SPECKS = 0.01  # of the judged pixels. Disagreement on so few does not fail an empty table.
-DEPTH_TOLERANCE = 0.02  # as a share of the depth
+TABLE_TOLERANCE = 0.02  # as a share of the depth
 
 
 def measure_fit(
@@ -37,7 +37,7 @@ def measure_fit(
     error = _share(is_drawn ^ is_seen, is_drawn | is_seen, SPECKS * float(is_heard.sum()))
     if capture.depth is not None:
         is_bare = (is_heard & ~is_drawn & ~is_seen)[:, 0] & (capture.depth > 0)
-        is_off = (capture.depth - table_depth).abs() > DEPTH_TOLERANCE * table_depth
+        is_off = (capture.depth - table_depth).abs() > TABLE_TOLERANCE * table_depth
         error = error.maximum(_share(is_off & is_bare, is_bare, 1.0))
     return Fit(torch.where(is_heard.any(), error, 1.0), torch.full_like(error, MISFIT_LIMIT))
 

@@ -84,9 +84,6 @@ class CanonicalViews:
     photographed: Bool[Tensor, "V H W"]
     """Whether the real camera saw this pixel."""
 
-    def __getitem__(self, views: list[int]) -> "CanonicalViews":
-        return CanonicalViews(self.cameras[views], self.image[views], self.depth[views], self.photographed[views])
-
 
 def canonical_cameras(real: Pinholes, outline: Float[Tensor, "P 3"]) -> Pinholes:
     """Canonical cameras whose images hold as much of `outline` as the real ones do. All are in the grid's frame."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from wholepart.errors import InputError
 from wholepart.geometry.planes import Plane
 from wholepart.geometry.similarity import scale_of
-from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.capture import LEAST_PHOTOS, Capture
 from wholepart.models.tabletop3d.exposure import equalised
 from wholepart.models.tabletop3d.grounding import grounded
 from wholepart.models.tabletop3d.hints import Known
@@ -25,7 +25,8 @@ CLOSER = 0.75  # A close look is repeated if it shows that voxels could be this 
 
 # Agreements of the photos on a plane.
 CONVINCING = 0.2  # No other plane than the support reaches this, even where the objects are not masked out.
-LIKELY = 0.05  # The same, once they are.
+PROMISING = 0.1  # A plane that reaches this is at least near the support.
+LIKELY = 0.05  # This convinces once the objects are masked out.
 FAINTEST = 0.004  # The shadows on a plain table give more.
 LEAST_FOREGROUND = 0.002  # of the pixels. With fewer the table is empty, and where it lies does not matter.
 
@@ -54,14 +55,17 @@ class Look:
 
 
 def locate(networks: Networks, capture: Capture, known: Known) -> tuple[Capture, Look]:
-    """The last and closest look at a normalised capture, and the capture with its exposures evened out."""
+    """The last and closest look at a normalised capture, and the capture as that look had it."""
     survey = None
     if known.plane is not None:
         plane = known.plane.facing(capture.cameras.eyes.mean(0))
-    elif capture.depth is not None:
-        plane = plane_in_depth(capture)
-    else:
+    elif capture.depth is not None and (found := plane_in_depth(capture)) is not None:
+        plane = found
+    elif len(capture) >= LEAST_PHOTOS:
+        capture = replace(capture, depth=None)  # A black or glossy table gives no depth, but shows in photos.
         plane, survey = _plane_in_photos(networks, capture, known)
+    else:
+        raise InputError(NO_SUPPORT.format("no flat surface below the objects fills enough of the depth"))
     capture = equalised(capture, plane)
     survey = survey or _survey(networks, capture, plane, known)
 
@@ -77,27 +81,31 @@ def locate(networks: Networks, capture: Capture, known: Known) -> tuple[Capture,
 
 
 def _survey(networks: Networks, capture: Capture, plane: Plane, known: Known) -> Look:
-    return Look.at(networks, capture[:SURVEY_VIEWS], survey_placement(capture, plane, known.corners))
+    return Look.at(networks, capture[:SURVEY_VIEWS], survey_placement(capture[:SURVEY_VIEWS], plane, known.corners))
 
 
 def _plane_in_photos(networks: Networks, capture: Capture, known: Known) -> tuple[Plane, Look | None]:
-    """The support, and a survey of it if one was made on the way.
-
-    On a plain table the objects' own detail outvotes the table's. A survey on a rough plane is enough to mask them out,
-    and then the shadows and the table's edge place it.
-    """
+    """The support, and a survey of it if one was made on the way. Each step is taken only if a doubt is left."""
     search = PlaneSearch(capture)
-    first, first_agreement = search.near_level()
+    first, first_agreement = search.near(search.up)
+    if first_agreement < CONVINCING and not search.knows_up:
+        first, first_agreement = max((first, first_agreement), search.anywhere(), key=lambda found: found[1])
     if first_agreement >= CONVINCING:
         return first, None
-    rough = first if first_agreement >= 2 * LIKELY else search.guess(first)
+
+    # On a plain table the objects' own detail outvotes the table's. A survey on a rough plane is enough to mask them
+    # out, and then the shadows and the table's edge place it.
+    rough = first if first_agreement >= PROMISING else search.guess(first)
     survey = _survey(networks, capture, rough, known)
     foreground = survey.foreground(search.views.transformed(survey.placement.to_grid))[0][:, 0] > 0.5
-    plane, agreement = search.without(foreground).near_level()
-    if agreement < LIKELY and search.rig_up is None:
+    plane, agreement = search.without(foreground).near(rough.normal)
+
+    # The cameras may be level, and the support not: a board that leans, or cameras that were all rolled alike.
+    if agreement < LIKELY and search.knows_up and search.rig_up is None:
         tilted, tilted_agreement = search.anywhere()
-        if tilted_agreement > max(2 * LIKELY, 1.5 * first_agreement):
+        if tilted_agreement > max(PROMISING, 1.5 * first_agreement):
             return tilted, None
+
     if agreement < FAINTEST:
         if foreground.float().mean() > LEAST_FOREGROUND:
             raise InputError(NO_SUPPORT.format("the photos agree on no flat surface, by its pattern or its shadows"))

@@ -13,11 +13,13 @@ from torch.nn.functional import normalize
 from wholepart.errors import InputError
 from wholepart.geometry.similarity import inverted, level_axes, similarity
 from wholepart.models.tabletop3d.agreement import Agreement
-from wholepart.models.tabletop3d.capture import Capture, likely_up, meeting_point, spread_views
+from wholepart.models.tabletop3d.capture import Capture, meeting_point, spread_views
+from wholepart.models.tabletop3d.upright import likely_up
 
 LEAST_PARALLAX = 12  # degrees between the two most different views
-WIDEST_TANGENT = 0.55  # Of a wider lens, only so much counts: users stand no nearer to the objects with it.
+WIDEST_USEFUL_TANGENT = 0.55  # Of a wider lens, only so much counts: users stand no nearer to the objects with it.
 DEPTH_TOLERANCE = 0.015  # as a share of the depth, within which two views agree on a surface
+PARALLEL = 0.97  # the length of the mean of the cameras' axes, from which they are taken to look one way
 CONVENTION = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
 
 
@@ -37,13 +39,15 @@ def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
     if capture.depth is None:
         centre = _centre_of_photos(capture, stands_still=spread <= rounding)
     else:
-        _check_depth_unit(capture)
+        _check_depth_unit(capture[capture.views_with_depth])
         centre = _centre_of_depth(capture)
-    capture = capture[spread_views(capture.cameras, centre, len(capture))]
+    has_depth = set(capture.views_with_depth)
+    order = spread_views(capture.cameras, centre, len(capture))
+    capture = capture[sorted(order, key=lambda view: view not in has_depth)]
 
     cameras = capture.cameras
     tangent = (math.sqrt(math.prod(cameras.size) * 4 / 3) / 2 / cameras.intrinsics[:, :2].mean(1)).clamp(
-        max=WIDEST_TANGENT
+        max=WIDEST_USEFUL_TANGENT
     )
     unit = float(((cameras.eyes - centre).norm(dim=1) * tangent).median())
     axes = level_axes(likely_up(cameras).double(), cameras.pose[0, :3, 0].double())
@@ -58,7 +62,8 @@ def _centre_of_photos(capture: Capture, *, stands_still: bool) -> Float[Tensor, 
             "the cameras all stand in one place, so there is no parallax; move round the objects between photos, or "
             f"give depth. If they did move, the poses may be inverted. {CONVENTION}"
         )
-    centre = meeting_point(cameras)
+    # Where cameras that look one way happen to converge says nothing of what they look at.
+    centre = None if cameras.forward.mean(0).norm() > PARALLEL else meeting_point(cameras)
     if centre is None:
         centre = _centre_by_sweep(capture)
     if cameras.project(centre[None]).in_view.sum() < max(2, len(cameras) / 4):
@@ -119,18 +124,22 @@ def _check_depth_unit(capture: Capture) -> None:
     steps = (cameras.rays() * depth[..., None])[:, ::5, ::5].flatten(1, 2)  # (V, P, 3)
     is_known = depth[:, ::5, ::5].flatten(1) > 0
 
-    def agreement(factors: Tensor) -> Tensor:
-        """The share of each view's points that lie on a surface of the next view, were depth multiplied by a factor."""
+    def compared(factors: Tensor) -> tuple[Tensor, Tensor]:
+        """Were depth multiplied by each factor: the shares of a view's points that the next view sees, and confirms."""
         points = cameras.eyes[:, None, None] + factors[:, None, None] * steps[:, None]
         projection = cameras.project(points.flatten(1, 2).roll(1, 0))
         shape = len(cameras), len(factors), -1
         surface = projection.sample(depth[:, None], "nearest").view(shape) * factors[:, None]
         miss = (projection.depth.view(shape) - surface) / (DEPTH_TOLERANCE * surface + 1e-12)
-        counts = projection.in_view.view(shape) & is_known.roll(1, 0)[:, None]
-        return ((1 - miss.square()).clamp(min=0) * counts).sum((0, 2)) / is_known.sum()
+        counts = projection.in_view.view(shape) & is_known.roll(1, 0)[:, None] & (surface > 0)
+        confirmed = (1 - miss.square()).clamp(min=0) * counts
+        return counts.sum((0, 2)) / is_known.sum(), confirmed.sum((0, 2)) / is_known.sum()
 
-    as_given = float(agreement(depth.new_ones(1)))
-    if as_given > 0.3:
+    def agreement(factors: Tensor) -> Tensor:
+        return compared(factors)[1]
+
+    overlap, as_given = map(float, compared(depth.new_ones(1)))
+    if as_given > min(0.3, max(0.02, 0.5 * overlap)):
         return
     # The surfaces are between a third of the cameras' spread and twenty times it away.
     factors = baseline / depth[depth > 0].median() * torch.logspace(-0.5, 1.3, 250, device=depth.device)

@@ -72,14 +72,16 @@ def survey_placement(capture: Capture, plane: Plane, corners: Float[Tensor, "8 3
     """Over the box with these `corners`; or without them, over the part of the plane that enough views see."""
     if corners is not None:
         points = transformed_points(inverted(_on_plane(plane)), corners)
-        if points[:, 2].max() <= 0 or not capture.cameras.project(corners.mean(0, keepdim=True)).in_view.any():
+        line = torch.linspace(0, 1, 9, device=corners.device)
+        inside = corners[0] + torch.cartesian_prod(line, line, line) @ (corners[[4, 2, 1]] - corners[0])
+        if points[:, 2].max() <= 0 or not capture.cameras.project(inside).in_view.any():
             raise InputError("the region lies under the support or out of every view; give it in the poses' world")
         longest = float((points.amax(0) - points.amin(0))[:2].max())
         return _placement_round(points, plane, max(SURVEY_VOXEL, longest / 96), 0)
     line = torch.linspace(-SURVEY_REACH, SURVEY_REACH, 41, device=plane.normal.device)
     places = pad(torch.cartesian_prod(line, line), (0, 1))
     seen = capture.cameras.project(transformed_points(_on_plane(plane), places)).in_view.sum(0)
-    needed = max(2, 0.6 * len(capture)) if capture.depth is None else max(1, 0.45 * len(capture))
+    needed = min(3, max(2, 0.6 * len(capture))) if capture.depth is None else min(2, max(1, 0.45 * len(capture)))
     places = places[(seen >= min(needed, int(seen.max()))) & (places.norm(dim=1) <= SURVEY_REACH)]
     if seen.max() < (2 if capture.depth is None else 1) or len(places) < 4:
         raise InputError(NO_SUPPORT.format("the cameras have no common view of the plane"))

@@ -2,7 +2,6 @@
 
 import math
 
-from wholepart.errors import InputError
 from wholepart.geometry.planes import Plane, dominant_planes
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.normalisation import middle_weight
@@ -18,16 +17,17 @@ LEAST_SHARE = 0.12  # of the points near the middles of the views, that lie on t
 DEPTH_POINTS, DEPTH_VIEWS = 6000, 6
 
 
-def plane_in_depth(capture: Capture) -> Plane:
-    """The plane that the objects stand on, which need not be the largest: a floor or a wall may show more."""
-    views = capture[:DEPTH_VIEWS]
+def plane_in_depth(capture: Capture) -> Plane | None:
+    """The plane that the objects stand on, if any. It need not be the largest: a floor or a wall may show more."""
+    views = capture[capture.views_with_depth[:DEPTH_VIEWS]]
     views = views.shrunk(math.sqrt(DEPTH_POINTS / len(views) / math.prod(views.cameras.size)))
     assert views.depth is not None
     points = views.cameras.unproject(views.depth)
-    weight = (
-        middle_weight(views.cameras.size, points.device) * (views.depth > 0) / (1 + (points.norm(dim=-1) / 1.5) ** 4)
-    )
-    points, weight = points.view(-1, 3), weight.flatten() / weight.sum()
+    is_known = views.depth > 0
+    # Pixels without depth count in the whole, so that the tops of objects do not pass for a table that has none.
+    weight = middle_weight(views.cameras.size, points.device) / (1 + is_known * (points.norm(dim=-1) / 1.5) ** 4)
+    weight = (weight * is_known).flatten() / weight.sum()
+    points = points.view(-1, 3)
     eyes = views.cameras.eyes
 
     def merit(plane: Plane) -> float:
@@ -43,5 +43,5 @@ def plane_in_depth(capture: Capture) -> Plane:
     planes = dominant_planes(points, weight, eyes.mean(0), TOLERANCE, 4)
     best = max(planes, key=merit, default=None)
     if best is None or merit(best) <= 0 or weight[best.height(points).abs() < 1.5 * TOLERANCE].sum() < LEAST_SHARE:
-        raise InputError(NO_SUPPORT.format("no flat surface below the objects fills enough of the depth"))
+        return None
     return best.refitted(points, weight, 1.5 * TOLERANCE)

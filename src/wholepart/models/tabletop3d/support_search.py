@@ -8,10 +8,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from wholepart.geometry.pinholes import Pinholes
 from wholepart.geometry.planes import Plane
 from wholepart.models.tabletop3d.agreement import Agreement
 from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.upright import HAND_ROLL, RIG_ROLL, level_normal
 
 # Lengths are in the normalised frame.
 PATCH = 1.15  # half the width of the patch of a plane on which the photos are compared
@@ -22,8 +22,7 @@ SWEEP_SIDE, BLOCKS = 72, 9  # cells, and blocks of them, along a patch
 POLISH_SIDES = (72, 100, 140)
 MOST_NORMALS = 24
 SEARCH_VIEWS = 6
-LEVEL_ROLL = 1e-3  # radians. Cameras that are so nearly level stand on a rig, whose up is the table's.
-TILT_EVIDENCE = 0.03  # the agreement that a plane must gain, to be tilted against such a rig
+TILT_EVIDENCE = 0.03  # the agreement that a plane must gain, to be tilted against a level rig
 
 
 class PlaneSearch:
@@ -34,7 +33,8 @@ class PlaneSearch:
         self.views = views.shrunk(views.pixel_size * POLISH_SIDES[-1] / PATCH)
         self.agreement = Agreement(self.views)
         self.device = capture.image.device
-        self.rig_up = _rig_up(self.views.cameras)
+        self.rig_up = level_normal(self.views.cameras, RIG_ROLL)
+        self.knows_up = level_normal(self.views.cameras, HAND_ROLL) is not None
         self.up = torch.tensor([0.0, 0, 1], device=self.device) if self.rig_up is None else self.rig_up
 
     def without(self, masked: Bool[Tensor, "V H W"]) -> "PlaneSearch":
@@ -46,11 +46,11 @@ class PlaneSearch:
         """A level plane at a usual height, as near to a doubtful one as that allows."""
         return Plane(self.up, doubtful.offset.clamp(*USUAL_HEIGHTS))
 
-    def near_level(self) -> tuple[Plane, float]:
-        """The best among the planes that are about level in the cameras' eyes."""
-        heights, local = self._sweep(self.up)
-        plane, agreement = self.polished(self._voted(self.up, heights, local)[0])
-        if self.rig_up is None:
+    def near(self, normal: Float[Tensor, " 3"]) -> tuple[Plane, float]:
+        """The best among the planes whose normals are about this one. A level rig's own is preferred."""
+        heights, local = self._sweep(normal)
+        plane, agreement = self.polished(self._voted(normal, heights, local)[0])
+        if self.rig_up is None or not torch.equal(normal, self.rig_up):
             return plane, agreement
         level, level_agreement = self.polished(Plane(self.up, heights[local.sum(1).argmax()]), may_tilt=False)
         return (plane, agreement) if agreement > level_agreement + TILT_EVIDENCE else (level, level_agreement)
@@ -115,15 +115,6 @@ class PlaneSearch:
         return self.agreement.local_scores(
             normals * offsets[:, None], PATCH * _tangents(normals), side, cell_pixels, blocks
         )
-
-
-def _rig_up(cameras: Pinholes) -> Float[Tensor, " 3"] | None:
-    """The direction across all the cameras' right axes, if there is exactly one."""
-    right = cameras.pose[:, :3, 0].double()
-    spreads, directions = torch.linalg.eigh(right.T @ right / len(right))
-    if len(right) < 3 or spreads[0] > LEVEL_ROLL**2 or spreads[1] < 0.02 or directions[2, 0].abs() < 0.9:
-        return None
-    return (directions[:, 0] * directions[2, 0].sign()).float()
 
 
 def _tangents(normals: Float[Tensor, "N 3"]) -> Float[Tensor, "N 2 3"]:
