@@ -25,6 +25,7 @@ from wholepart.models.rig import Rig
 from wholepart.runs.checkpoint import CHECKPOINT, SPARE, read_checkpoint, write_checkpoint
 from wholepart.runs.record import Record, find_run, starting_point
 from wholepart.runs.weights import WEIGHTS, build, load, restore
+from wholepart.scene import Scene
 from wholepart.sheets import evenly_spaced, save_sheets
 from wholepart.tensor_file import write_tensors
 from wholepart.training.calibration import calibration_after_training, held_out_count
@@ -95,18 +96,13 @@ def train(
     scenes = read(data, split="train") if isinstance(data, str | PathLike) else data
     if run.is_replacing and isinstance(scenes, SceneSet):
         run.protect(scenes.source_paths())
-    feed = (ProceduralFeed if family(model).model_class().learns_from_geometry else Feed)(scenes, config.resolution)
-    sample_hash = feed.digest()
-    about: dict[str, Any] = {
-        "name": Path(getattr(feed.scenes, "name", type(data).__name__)).name,
-        "scenes": len(feed),
-        "hash": data_hash(feed.source, sample_hash),
-        "sample_hash": sample_hash,
-        "held_out": held_out_count(family(model).model_class(), len(feed)),
-    }
+    model_class = family(model).model_class()
+    feed = (ProceduralFeed if model_class.learns_from_geometry else Feed)(scenes, config.resolution)
+    about = _data_record(feed, model_class, unnamed=type(data).__name__)
+
     if earlier is None:
         budget = budget or (Budget(steps=config.default_steps) if config.default_steps else Budget(DEFAULT_MINUTES))
-        feed.world = _common_world(family(model).model_class(), feed, init)
+        feed.world = _common_world(model_class, feed, init)
         if feed.world is not None:
             about["world"] = asdict(feed.world)
         record = Record(
@@ -134,22 +130,14 @@ def train(
     feed.hold_out(record.data.get("held_out", 0))
     network = build(record)
     feed.reads_depth = network.uses_depth
-    if (state := None if earlier is None else read_checkpoint(folder, network, State.of)) is None:
-        if earlier is not None and (folder / WEIGHTS).exists():
-            raise InputError(
-                f"{folder} has trained weights, but no {CHECKPOINT} to resume from; "
-                f"restore that, or go on from the weights with --init {folder} and another --out"
-            )
+    state = None if earlier is None else _resumed_state(folder, network)
+    if state is None:
         if record.init is not None:
             restore(network, load(record.init).state_dict(), find_run(record.init))
         state = State()
         record.steps = 0
         record.seconds = 0.0
-    is_one_world = not network.single_view and feed.world is None
-    if is_one_world and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
-        warnings.warn(fault, DataWarning, stacklevel=2)
-    # Data that the model cannot take fails before any writing.
-    example = network.to(processes.device).for_previews().infer(_examples(network, feed)[:1], seed=0)
+    example = _trial_scene(network.to(processes.device), feed)
     if example.full is not None and isinstance(feed.scenes, SceneSet) and processes.is_first:
         warn_of_declared_counts(network, feed.scenes, example.presence.shape[1])
     processes.wait_for_all()
@@ -182,6 +170,37 @@ def train(
     if not finished:  # the signal came to another process
         raise KeyboardInterrupt
     return load(run.path)
+
+
+def _data_record(feed: Feed, model_class: type[Model], *, unnamed: str) -> dict[str, Any]:
+    """What `run.json` keeps of the data. `unnamed` stands for data that has no name of its own."""
+    sample_hash = feed.digest()
+    return {
+        "name": Path(getattr(feed.scenes, "name", unnamed)).name,
+        "scenes": len(feed),
+        "hash": data_hash(feed.source, sample_hash),
+        "sample_hash": sample_hash,
+        "held_out": held_out_count(model_class, len(feed)),
+    }
+
+
+def _resumed_state(folder: Path, network: Model) -> State | None:
+    """Reads the checkpoint's weights into `network`. Gives None if the run was stopped before it wrote any."""
+    state = read_checkpoint(folder, network, State.of)
+    if state is None and (folder / WEIGHTS).exists():
+        raise InputError(
+            f"{folder} has trained weights, but no {CHECKPOINT} to resume from; "
+            f"restore that, or go on from the weights with --init {folder} and another --out"
+        )
+    return state
+
+
+def _trial_scene(network: Model, feed: Feed) -> Scene:
+    """Infers one scene, so that data which the model cannot take fails before any writing."""
+    is_one_world = not network.single_view and feed.world is None
+    if is_one_world and isinstance(feed.scenes, SceneSet) and (fault := convention_fault(feed.scenes)):
+        warnings.warn(fault, DataWarning, stacklevel=3)
+    return network.for_previews().infer(_examples(network, feed)[:1], seed=0)
 
 
 def _common_world(model_class: type[Model], feed: Feed, init: str | PathLike[str] | None) -> CommonWorld | None:
