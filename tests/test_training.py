@@ -211,3 +211,20 @@ def test_bad_requests_are_named_and_write_nothing(data, tmp_path, options, messa
     with pytest.raises(InputError, match=message):
         wholepart.train("welis", data, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("form", ["file", "views"])
+def test_training_never_infers_from_all_of_very_many_views(form, arrays, tmp_path, monkeypatch):
+    many = {name: arrays[name][:2].repeat(50, 1) for name in ("image", "pose", "intrinsics")}
+    counts = []
+    infer = wholepart.Model.infer
+
+    def counted(self, views, **options):
+        counts.append(views.num_views)
+        return infer(self, views, **options)
+
+    monkeypatch.setattr(wholepart.Model, "infer", counted)
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    data = write_h5(tmp_path / "many.h5", many) if form == "file" else wholepart.Views(**many)
+    wholepart.train("welis3d", data, tmp_path / "run", steps=1, **TINY)
+    assert max(counts) == 16

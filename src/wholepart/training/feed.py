@@ -19,6 +19,7 @@ from wholepart.training.common_world import CommonWorld
 from wholepart.views import Views
 
 PREVIEW_SCENES = 2  # of a procedural set, whose scenes take a while to render
+PREVIEW_VIEWS = 16  # of a scene that has more, since a model holds the activations of all its views at once
 LARGE_BATCH_PIXELS = 1 << 23
 LARGE_BATCH_SCENES = 320
 
@@ -81,9 +82,9 @@ class Feed:
         return self.batch(max(1, count), views, rng)
 
     def first(self, count: int) -> Views:
-        """The first scenes, with all their views."""
+        """The first scenes, with their views in order: all of them, or evenly spaced ones of very many."""
         rows = range(min(count, len(self)))
-        return self._placed(Views.stack([self._scene(row) for row in rows]), rows)
+        return self._placed(Views.stack([self._thinned_scene(row) for row in rows]), rows)
 
     def cameras(self, row: int) -> Cameras:
         """Those of one scene, in its own world."""
@@ -121,6 +122,15 @@ class Feed:
             self._placements[row] = self.world.placement(self.cameras(row))
         to_model = torch.stack([self._placements[row] for row in rows]).to(batch.image.device)
         return moved(batch, to_model, self.world.rig)
+
+    def _thinned_scene(self, row: int) -> Views:
+        valid = self.cameras(row).valid
+        if len(valid) <= PREVIEW_VIEWS or not valid.any():
+            return self._scene(row)
+        chosen = evenly_spaced(valid.nonzero()[:, 0].tolist(), PREVIEW_VIEWS)
+        if isinstance(self.scenes, SceneSet):  # The other views are not decoded.
+            return self.scenes.views([row], chosen)[0]
+        return self._scene(row).select(chosen)
 
     def _scene(self, row: int) -> Views:
         scene = scene_of(self.scenes, row)
