@@ -11,7 +11,7 @@ from conftest import TINY, read_h5, same_weights, write_h5
 
 import wholepart
 from wholepart import InputError, MisfitWarning, Views
-from wholepart.evaluation.calibrating import error_limit
+from wholepart.evaluation.calibrating import error_limit, measure_calibration
 from wholepart.evaluation.uncertainty import fitted_weights
 from wholepart.runs.record import Record
 from wholepart.training.feed import Feed
@@ -168,6 +168,16 @@ def test_a_limit_from_few_scenes_flags_under_one_in_a_hundred(scenes):
     errors = 0.15 * (0.25 * torch.randn(300, scenes + 100)).exp()
     flagged = [(row[scenes:] > error_limit(row[:scenes])).float().mean() for row in errors]
     assert torch.stack(flagged).mean() < 0.005
+
+
+def test_calibration_measures_only_the_scenes_that_it_has_time_for():
+    model = wholepart.load("gmioo-rgb3-shapes")
+    model.calibration = None
+    views = wholepart.read("rgb3-shapes:val")[:40]
+    late = measure_calibration(model, views, held_out=40, sampled=2, deadline=0)
+    assert (late.scenes, late.held_out) == (16, 16)
+    assert late.limits == measure_calibration(model, views[:16], held_out=16, sampled=2).limits
+    assert measure_calibration(model, views, held_out=40, sampled=2).scenes == 40
 
 
 @SHOWN

@@ -160,7 +160,7 @@ def test_a_non_finite_loss_never_reaches_a_checkpoint(data, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("budget", "expected"),
-    [(Budget(steps=110), [5, 84, 21]), (Budget(steps=2), [1, 1, 0]), (Budget(minutes=114 / 60), [5, 84, 21])],
+    [(Budget(steps=110), [5, 84, 21]), (Budget(steps=2), [1, 1, 0]), (Budget(minutes=114 / 0.97 / 60), [5, 84, 21])],
 )
 def test_stages_share_the_budget(budget, expected):
     stages = [Stage("", [], None, 1, 1, share, 1, cap) for share, cap in ((0.5, 5), (0.8, None), (0.2, None))]

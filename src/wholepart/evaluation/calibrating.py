@@ -1,6 +1,7 @@
 """Measures a trained model's `Calibration` on sound scenes."""
 
 import math
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -35,7 +36,13 @@ BLACK = 1e-3
 
 
 def measure_calibration(
-    model: Model, views: Views, *, held_out: int, sampled: int, observed: Sequence[int] = OBSERVED
+    model: Model,
+    views: Views,
+    *,
+    held_out: int,
+    sampled: int,
+    observed: Sequence[int] = OBSERVED,
+    deadline: float = math.inf,
 ) -> Calibration:
     """Of a model that has none yet.
 
@@ -43,18 +50,15 @@ def measure_calibration(
         views: A batch whose valid views come first, in random order.
         held_out: How many of its scenes the model was not trained on. They come first.
         sampled: How many of them the uncertainty is fitted to, which costs far more than the limit does.
+        deadline: The `time.monotonic()` by which it should end. The limits are then measured on fewer scenes, which
+            loosens them, but on one chunk at least.
     """
     views = views.to(model.device)
     counts = sorted({min(count, views.num_views) for count in observed})
     side = min(model.config.resolution, max(views.size))
-    limits: list[float] = []
     observed_weights: list[list[float]] = []
     novel_weights: list[list[float]] = []
     for count in counts:
-        with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
-            fits = [model.infer(chunk.select(range(count))).fit for chunk in _chunks(views)]
-        limits.append(error_limit(torch.cat([fit.error for fit in fits if fit is not None]).cpu()))
-
         pieces = [_terms_and_errors(model, chunk, count, side) for chunk in _chunks(views[:sampled])]
         terms, errors, is_observed = (torch.cat(parts) for parts in zip(*pieces, strict=True))
         observed_weights.append(fitted_weights(terms[is_observed], errors[is_observed]))
@@ -63,15 +67,16 @@ def measure_calibration(
         else:
             novel_weights.append(fitted_weights(terms[~is_observed], errors[~is_observed]))
 
+    fit_errors = _fit_errors(model, views, counts, deadline)
     means = views.image.mean((2, 3, 4))  # (S, V)
     lenses = None if views.cameras.intrinsics is None else views.cameras.intrinsics[views.valid]
     return Calibration(
-        scenes=len(views),
-        held_out=held_out,
+        scenes=len(fit_errors),
+        held_out=min(held_out, len(fit_errors)),
         side=side,
         brightness=np.quantile(means[views.valid].cpu().numpy(), BRIGHTNESS_QUANTILES).tolist(),
         views=counts,
-        limits=limits,
+        limits=[error_limit(errors) for errors in fit_errors.T],
         observed_weights=observed_weights,
         novel_weights=novel_weights,
         darkest=darkest_limit(means.masked_fill(~views.valid, 1).amin(1)),
@@ -99,6 +104,20 @@ def _upper_bound(values: Float[Tensor, " N"]) -> float:
 
 def _chunks(views: Views) -> Iterator[Views]:
     return (views[start : start + CHUNK] for start in range(0, len(views), CHUNK))
+
+
+def _fit_errors(model: Model, views: Views, counts: Sequence[int], deadline: float) -> Float[Tensor, "N C"]:
+    """Of as many scenes as there is time for, with each number of observed views."""
+    errors = []
+    for chunk in _chunks(views):
+        begun = time.monotonic()
+        with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
+            fits = [model.infer(chunk.select(range(count))).fit for count in counts]
+        errors.append(torch.stack([fit.error for fit in fits if fit is not None], 1).cpu())
+        now = time.monotonic()
+        if now + (now - begun) > deadline:
+            break
+    return torch.cat(errors)
 
 
 def _terms_and_errors(model: Model, views: Views, count: int, side: int) -> tuple[Tensor, Tensor, Tensor]:

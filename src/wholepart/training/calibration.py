@@ -35,8 +35,8 @@ def held_out_count(model_class: type[Model], scenes: int) -> int:
     return count if count >= FEWEST_HELD_OUT else 0
 
 
-def calibration_after_training(model: Model, feed: Feed, steps: int) -> Calibration:
-    """On the held-out scenes, and on training scenes if those are too few."""
+def calibration_after_training(model: Model, feed: Feed, steps: int, deadline: float) -> Calibration:
+    """On the held-out scenes, and on training scenes if those are too few. `deadline` is a `time.monotonic()`."""
     share = min(1.0, steps / (STEPS_PER_SCENE * MOST_SCENES))
     count = max(FEWEST_SCENES, int(share * _most_scenes(model.single_view)))
     held_out = evenly_spaced(feed.held_out, count)
@@ -49,6 +49,7 @@ def calibration_after_training(model: Model, feed: Feed, steps: int) -> Calibrat
         held_out=len(held_out),
         sampled=count if model.single_view else sampled,
         observed=OBSERVED if steps >= BRIEF_STEPS else BRIEF_OBSERVED,
+        deadline=deadline,
     )
 
 

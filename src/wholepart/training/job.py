@@ -153,13 +153,15 @@ def train(
             if run.is_replacing:
                 monitor.console.print(f"the run in {run.path} stays until this one is finished")
         stages = [stage for stage in network.stages() if not (stage.preparatory and record.init)]
+        origin = started - state.position.seconds
 
         def save() -> None:
             if isinstance(monitor, RunMonitor):
-                _save(folder, record, network, state, monitor, feed, finished=state.position.stage == len(stages))
+                _save(folder, record, network, state, monitor, feed)
+                if state.position.stage == len(stages):
+                    _conclude(folder, record, network.for_previews(), monitor, feed, budget.deadline(origin))
 
         with deferred_signals() as interrupted, torch.enable_grad():
-            origin = started - state.position.seconds
             finished = Loop(
                 network, stages, feed, budget, record.seed, state, processes, monitor, save, interrupted, origin
             ).run()
@@ -228,10 +230,7 @@ def _examples(model: Model, feed: Feed) -> Views:
     return feed.batch(4, 1, np.random.default_rng(0)) if model.single_view else feed.first(4)
 
 
-def _save(
-    folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed, *, finished: bool
-) -> None:
-    """A run counts as finished only once all its files are there."""
+def _save(folder: Path, record: Record, model: Model, state: State, monitor: RunMonitor, feed: Feed) -> None:
     monitor.flush()
     write_checkpoint(folder, model, state.checkpoint())
     write_tensors(folder / WEIGHTS, model.state_dict())
@@ -247,12 +246,15 @@ def _save(
         samples = [sample_sheet(model.sample(4, seed=0))] if model.generative else []
         save_sheets(folder / PREVIEW, prediction_sheet(model, views, observed), *samples)
     monitor.draw_curves()
-    if finished:
-        if not model.learns_from_geometry:  # Such a model has no slots, and judges its scenes by itself.
-            _report_usage(folder, model, feed, monitor)
-            record.calibration = asdict(calibration_after_training(model, feed, record.steps))
-        replace(record, finished=True).write(folder)
-        (folder / SPARE).unlink()
+
+
+def _conclude(folder: Path, record: Record, model: Model, monitor: RunMonitor, feed: Feed, deadline: float) -> None:
+    """A run counts as finished only once all its files are there."""
+    if not model.learns_from_geometry:  # Such a model has no slots, and judges its scenes by itself.
+        _report_usage(folder, model, feed, monitor)
+        record.calibration = asdict(calibration_after_training(model, feed, record.steps, deadline))
+    replace(record, finished=True).write(folder)
+    (folder / SPARE).unlink()
 
 
 def _report_usage(folder: Path, model: Model, feed: Feed, monitor: RunMonitor) -> None:

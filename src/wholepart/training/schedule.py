@@ -12,8 +12,8 @@ from wholepart.training.muon import Muon
 
 WARM_UP = 50
 CLOSING_SECONDS = 4.0  # kept back for the last checkpoint and pictures
-CALIBRATING_SECONDS = 6.0  # and for the calibration, by a run that is long enough to be measured on many scenes
-LONG_MINUTES = 3
+CALIBRATING_SHARE = 0.03  # of the time is kept back for the calibration,
+CALIBRATING_SECONDS = 16.0  # but no more than this.
 GRADIENT_NORM = {"fast": 1.0, "muon": 4.0, "paper": 5.0, "plain": math.inf}
 
 
@@ -57,6 +57,10 @@ class Budget:
         """The one of the two that is given, by name, as a run records it."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    def deadline(self, started: float) -> float:
+        """When a job that began at `started` should end, in seconds on the same clock."""
+        return math.inf if self.minutes is None else started + 60 * self.minutes
+
     def spent(self, at: Position) -> float:
         """The part of the whole budget that is used."""
         return at.step / self.steps if self.steps else at.seconds / self._seconds
@@ -77,7 +81,7 @@ class Budget:
     @property
     def _seconds(self) -> float:
         assert self.minutes is not None
-        closing = CLOSING_SECONDS + CALIBRATING_SECONDS * (self.minutes >= LONG_MINUTES)
+        closing = CLOSING_SECONDS + min(CALIBRATING_SHARE * 60 * self.minutes, CALIBRATING_SECONDS)
         return max(60 * self.minutes - closing, 30 * self.minutes)
 
 
