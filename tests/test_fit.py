@@ -157,6 +157,22 @@ def test_uncertainty_is_as_large_as_the_squared_error(run, observe, clevr, tmp_p
         assert 0.6 < error[:, views].mean() / found["uncertainty"][:, views].mean() < 1.6
 
 
+def test_a_single_images_uncertainty_follows_its_own_error(tmp_path):
+    image = wholepart.read("rgb3-shapes")[:4].image
+    image[3] = unrelated(image)
+    ignore = torch.zeros(image.shape[:-1], dtype=torch.bool)
+    ignore[2, :, :4] = True
+    image[ignore] = 1
+    views = Views(image, ignore=ignore)
+    wholepart.predict(wholepart.load("gmioo-rgb3-shapes"), views, tmp_path / "out.h5", posterior_samples=2)
+    found = read_h5(tmp_path / "out.h5")
+    error = np.square(found["image"] / 255 - image.numpy()).sum(-1)
+    kept = ~ignore.numpy()
+    means = [values.mean((1, 2, 3), where=kept) for values in (found["uncertainty"], error)]
+    np.testing.assert_allclose(*means, rtol=0.05, atol=3 * (0.5 / 255) ** 2)  # The file's colours are rounded.
+    assert means[0][3] > 100 * means[0][:3].min()
+
+
 def test_the_weights_of_a_known_law_of_errors_are_found():
     terms = torch.cat([torch.rand(20000, 2) ** 4, torch.ones(20000, 1)], 1)
     errors = torch.randn(20000).square() * (terms @ torch.tensor([3.0, 1.0, 0.2]))

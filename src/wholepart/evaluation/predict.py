@@ -15,7 +15,7 @@ from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.evaluation.findings import Findings
-from wholepart.evaluation.uncertainty import uncertainty
+from wholepart.evaluation.uncertainty import uncertainty, with_known_mean
 from wholepart.files import ResultFile, Target
 from wholepart.images import fit_inside
 from wholepart.models.base import Model
@@ -64,10 +64,11 @@ def predict(
 
 
 def _together(findings: Findings, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
-    guesses = _guesses(findings, read_observed(findings.model, scenes, rows, observed), rows, samples)
+    seen = read_observed(findings.model, scenes, rows, observed)
+    guesses = _guesses(findings, seen, rows, samples)
     for views in scenes.view_batches():
         is_observed = np.tile(np.isin(views, observed), (len(rows), 1))
-        yield _prediction(findings.model, guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
+        yield _prediction(findings.model, seen, guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
 
 
 def _view_by_view(
@@ -84,7 +85,7 @@ def _view_by_view(
             alone = Views(pixels["image"], ignore=pixels.get("ignore"))
             real = [row if valid[views.index(view)] else None for row, valid in zip(rows, arrays["valid"], strict=True)]
             found = _prediction(
-                findings.model, _guesses(findings, alone, real, samples), alone.cameras.resized(*scenes.size)
+                findings.model, alone, _guesses(findings, alone, real, samples), alone.cameras.resized(*scenes.size)
             )
             del found["valid"]
             if scenes.num_views > 1:
@@ -132,12 +133,13 @@ def _guesses(findings: Findings, seen: Views, rows: Sequence[int | None], sample
     return [findings.infer(seen, rows), *(findings.model.infer(seen, seed=seed) for seed in range(samples))]
 
 
-def _prediction(model: Model, guesses: list[Scene], cameras: Cameras) -> Arrays:
+def _prediction(model: Model, seen: Views, guesses: list[Scene], cameras: Cameras) -> Arrays:
     arrays = scene_arrays(guesses[0], cameras)
     if guesses[1:]:
-        arrays["uncertainty"] = (
-            uncertainty(guesses[1:], affordable(guesses[0], cameras), model.calibration).cpu().numpy()
-        )
+        expected = uncertainty(guesses[1:], affordable(guesses[0], cameras), model.calibration)
+        if model.single_view and model.calibration is not None:
+            expected = with_known_mean(expected, guesses[0], seen)
+        arrays["uncertainty"] = expected.cpu().numpy()
     return arrays
 
 

@@ -15,6 +15,7 @@ from wholepart.cameras import Cameras
 from wholepart.images import blurred, fit_inside, resize
 from wholepart.models.calibration import Calibration
 from wholepart.scene import Scene
+from wholepart.views import Views
 
 BLUR = 1.0  # pixels. A few samples give a noisy variance, and an outline may be a pixel off.
 EM_STEPS = 40
@@ -36,6 +37,22 @@ def uncertainty(
     chosen = torch.where(_is_observed(scenes, cameras)[..., None], weights[:, :1], weights[:, 1:])  # (S, V, 3)
     expected = resize((terms * chosen[:, :, None, None]).sum(-1), size)
     return expected[0] if samples[0].batch_size is None else expected
+
+
+def with_known_mean(expected: Float[Tensor, "S V H W"], scene: Scene, views: Views) -> Float[Tensor, "S V H W"]:
+    """Each view's uncertainty, scaled to the mean squared error with which the best guess draws that observed view.
+
+    A model of single images draws most of them almost exactly, and fails on a few. Its samples do not tell which.
+    """
+    size = expected.shape[-2], expected.shape[-1]
+    drawn = scene.render(views.cameras.resized(*size), layers=False).image.movedim(-1, 2)
+    errors = (drawn - resize(views.image.to(drawn.device).movedim(-1, 2), size)).square().sum(2)
+    is_kept = torch.ones_like(errors, dtype=torch.bool)
+    if views.ignore is not None:
+        is_kept = resize(views.ignore.to(drawn.device).float(), size) == 0
+    expected = expected + TINY
+    measured, predicted = ((values * is_kept).sum((2, 3), keepdim=True) for values in (errors, expected))
+    return torch.where(predicted > 0, expected * measured / predicted, expected)
 
 
 def variance_terms(samples: Sequence[Scene], cameras: Cameras) -> Float[Tensor, "S V H W 3"]:
