@@ -14,6 +14,7 @@ from wholepart import InputError, MisfitWarning, Views
 from wholepart.evaluation.calibrating import error_limit, measure_calibration
 from wholepart.evaluation.uncertainty import fitted_weights
 from wholepart.runs.record import Record
+from wholepart.training.data_hash import data_hash
 from wholepart.training.feed import Feed
 
 RUN = "welis3d-clevr-mv"
@@ -243,7 +244,7 @@ def test_training_never_sees_what_ignored_pixels_show(form, arrays, tmp_path):
     assert same_weights(trained(0), trained(255))
 
 
-@pytest.mark.parametrize("form", ["file", "views", "folder"])
+@pytest.mark.parametrize("form", ["file", "views", "read views", "resized arrays", "folder"])
 def test_resuming_is_refused_if_a_scene_outside_the_sample_has_changed(form, monkeypatch, tmp_path):
     from PIL import Image
 
@@ -251,6 +252,10 @@ def test_resuming_is_refused_if_a_scene_outside_the_sample_has_changed(form, mon
     image = np.random.default_rng(0).integers(0, 255, (5, 1, 8, 8, 3), np.uint8)
 
     def data():
+        if form == "read views":
+            return wholepart.read(list(Views(image)))
+        if form == "resized arrays":
+            return wholepart.read({"image": image}).resized(16, 16)
         if form != "folder":
             return write_h5(tmp_path / "data.h5", {"image": image}) if form == "file" else Views(image)
         (tmp_path / "data").mkdir(exist_ok=True)
@@ -260,6 +265,11 @@ def test_resuming_is_refused_if_a_scene_outside_the_sample_has_changed(form, mon
 
     for _ in range(2):
         wholepart.train("nem", data(), tmp_path / "run", steps=1, resume=True, **TINY)
-    image[2, 0, 0, 0, 0] += 1
+    image[2, 0, 0, 0, 0] ^= 16
     with pytest.raises(InputError, match="other data"):
         wholepart.train("nem", data(), tmp_path / "run", steps=1, resume=True, **TINY)
+
+
+def test_the_hash_tells_apart_two_choices_of_a_sets_scenes():
+    scenes = wholepart.read("rgb1-shapes")
+    assert data_hash(scenes.subset([0, 1, 3]), "") != data_hash(scenes.subset([0, 2, 3]), "")
