@@ -132,7 +132,19 @@ def test_eval_says_when_the_scenes_are_the_training_data(command, data, arrays, 
         assert wholepart.evaluate(model, wholepart.read(data).subset([2]), observe=[0]).on_training_data
 
 
+@pytest.mark.parametrize("form", ["file", "views"])
+def test_eval_knows_training_scenes_among_others(form, data, arrays, tmp_path, monkeypatch):
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    trained_on = data if form == "file" else list(wholepart.Views(arrays["image"]))
+    model = wholepart.train("nem", trained_on, tmp_path / "run", steps=1, **TINY | {"resolution": 8})
+    mixture = {"image": np.concatenate([arrays["image"][[4, 1], :2], 255 - arrays["image"][:1, :2]])}
+    with pytest.warns(DataWarning, match="trained on at least 2 of the 3 scenes"):
+        assert wholepart.evaluate(model, mixture, observe=[0]).on_training_data
+
+
 def test_a_bundled_model_knows_its_training_set(solid, clevr):
+    copied = wholepart.read("clevr-mv:train").arrays([7, 1400], views=[0, 3])
+    assert wholepart.evaluate(solid, copied, observe=[0], elbo=False).on_training_data
     for scenes, expected in ((wholepart.read("clevr-mv:train"), True), (clevr, False)):
         assert wholepart.evaluate(solid, scenes.subset([0]), observe=[0], elbo=False).on_training_data == expected
 

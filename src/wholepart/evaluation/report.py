@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from wholepart.cameras import Cameras, view_indices
+from wholepart.data.fingerprints import count_known
 from wholepart.data.layout import has_views
 from wholepart.data.sample_hash import sample_hash
 from wholepart.data.scene_set import NAMED_SET, SceneSet
@@ -44,7 +45,7 @@ class Report:
     observed: list[int] | None = None
     """The views that the model was given, if that is known."""
     on_training_data: bool = False
-    """Whether the scenes are known to be from the data that the model was trained on."""
+    """Whether the scenes, or some of them, are known to be from the data that the model was trained on."""
     misfits: list[int] = field(default_factory=list)
     """The scenes of the data that do not explain their observed views. They are scored like the others."""
     slots_full: list[int] = field(default_factory=list)
@@ -182,11 +183,21 @@ def evaluate(
                     row["elbo"] = bound
     report = scoring.report(scored, scored if model.single_view else observed)
     findings.warn()
-    if _is_training_data(model, data, scenes):
+    if part := _trained_part(model, data, scenes):
         report.on_training_data = True
-        message = f"the model was trained on {scenes.name}, so these scores do not show how it does on new scenes"
+        message = f"the model was trained on {part}, so these scores do not show how it does on new scenes"
         warnings.warn(message, DataWarning, stacklevel=2)
     return replace(report, misfits=sorted(findings.misfits), slots_full=sorted(findings.full))
+
+
+def _trained_part(model: Model, data: Source, scenes: SceneSet) -> str | None:
+    """In words: as much of the data as the model is known to have been trained on, if any."""
+    if _is_training_data(model, data, scenes):
+        return scenes.name
+    known = count_known(scenes, (model.training_data or {}).get("fingerprints", ""))
+    if known == len(scenes):
+        return f"all the scenes of {scenes.name}"
+    return f"at least {known} of the {len(scenes)} scenes of {scenes.name}" if known else None
 
 
 def _is_training_data(model: Model, data: Source, scenes: SceneSet) -> bool:

@@ -25,7 +25,7 @@ class Record:
     config: Config
     rig: dict[str, Any]
     data: dict[str, Any]
-    """The training data's `name`, number of `scenes` and `hash`; since format 2, `sample_hash` and `held_out` too."""
+    """The training data's `name`, `scenes` and `hash`; since format 2, `sample_hash`, `held_out` and `fingerprints`."""
     seed: int
     budget: dict[str, float]
     """Either `minutes` or `steps`."""
@@ -48,6 +48,8 @@ class Record:
             raise ValueError("its data or its seed is not valid")
         if self.data.get("held_out", 0) not in range(max(1, self.data["scenes"])):
             raise ValueError("its number of held-out scenes is not valid")
+        if not isinstance(self.data.get("fingerprints", ""), str):
+            raise ValueError("its fingerprints are not valid")
         if self.budget.keys() - {"minutes", "steps"} or not all(amount > 0 for amount in self.budget.values()):
             raise ValueError("its budget is not valid")
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from wholepart.data.fingerprints import fingerprints
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
 from wholepart.errors import DataWarning, InputError, MisfitWarning, SlotsFullWarning
@@ -183,6 +184,7 @@ def _data_record(feed: Feed, model_class: type[Model], *, unnamed: str) -> dict[
         "hash": data_hash(feed.source, sample_hash),
         "sample_hash": sample_hash,
         "held_out": held_out_count(model_class, len(feed)),
+        "fingerprints": fingerprints(feed.source),
     }
 
 
