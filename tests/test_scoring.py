@@ -203,3 +203,12 @@ def test_of_very_many_views_a_model_looks_at_evenly_spaced_ones(solid, clevr, mo
     with pytest.warns(DataWarning, match="looks at 16"):
         chosen = solid.views_to_read(many.cameras)
     assert (len(chosen), {view // 4 for view in chosen}) == (16, set(range(10)))
+
+
+def test_a_scene_with_no_view_left_to_score_counts_in_neither_eval_nor_score(solid, clevr, tmp_path):
+    ragged = clevr.arrays(range(2), views=[0, 3]) | {"valid": np.array([[True, True], [True, False]])}
+    wholepart.predict(solid, ragged, tmp_path / "out.h5", observe=[0], posterior_samples=0)
+    for report in (wholepart.evaluate(solid, ragged, observe=[0]), wholepart.score(tmp_path / "out.h5", ragged)):
+        assert str(report).startswith("1 of 2 scenes")
+    with pytest.raises(InputError, match="only padding among the observed views of scene 1;"):
+        wholepart.evaluate(solid, ragged, observe=[1])

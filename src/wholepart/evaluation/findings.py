@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import CollapseWarning, MisfitWarning, SlotsFullWarning
+from wholepart.errors import CollapseWarning, InputError, MisfitWarning, SlotsFullWarning
 from wholepart.evaluation.usage import Usage, slot_areas
 from wholepart.models.base import Model
 from wholepart.models.misfit import NO_LIMIT
@@ -42,6 +42,11 @@ class Findings:
 
     def infer(self, views: Views, rows: Sequence[int | None]) -> Scene:
         """The best guess for a batch. `rows` are its scenes' numbers in the data, and None for padding."""
+        if empty := [row for row, valid in zip(rows, views.valid, strict=True) if row is not None and not valid.any()]:
+            raise InputError(
+                f"there is only padding among the observed views of {self._names(empty)}; "
+                "observe a view that 'valid' marks true in every scene"
+            )
         with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
             warnings.simplefilter("ignore", MisfitWarning)
             scenes = self.model.infer(views)

@@ -180,7 +180,8 @@ def evaluate(
                 with torch.no_grad():
                     bounds = model.elbo(seen, seed=rows.start).tolist()
                 for row, bound in zip(scores, bounds, strict=True):
-                    row["elbo"] = bound
+                    if row:  # A scene that has no view to score is not counted.
+                        row["elbo"] = bound
     report = scoring.report(scored, scored if model.single_view else observed)
     findings.warn()
     if part := _trained_part(model, data, scenes):
