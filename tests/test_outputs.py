@@ -134,6 +134,8 @@ def test_a_run_stays_until_its_replacement_is_finished(command, data, monkeypatc
         with pytest.raises(KeyboardInterrupt):
             train(data, "~/run", init="~/run", steps=4, force=True)
     assert contents("home/run").items() > before.items()
+    with pytest.raises(InputError, match="the input itself"):
+        train(data, "~/run", init="~/run/replacement.partial", force=True)
 
     status, _, errors = command("train", "nem", data, "--out", "~/run", "--resume")
     assert (status, "1 process" in errors) == (0, True)
@@ -195,3 +197,7 @@ def test_reproduce_keeps_the_users_files_and_follows_its_data(command, refused, 
     first = command(*words, "~/out")[1]
     write("test.h5", [3])
     assert first != command(*words, "~/out")[1] == command(*words, "fresh")[1]
+
+
+def test_bundled_weights_are_not_calibrated_in_place(refused, data):
+    refused("calibrate a copy", "calibrate", FLAT, data, "--force")

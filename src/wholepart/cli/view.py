@@ -13,6 +13,7 @@ import tyro
 
 from wholepart.cli.common import Iterations, NoDepth, Region, Support, load_model, parse
 from wholepart.errors import InputError
+from wholepart.files import expanded
 from wholepart.memory import keep_freed_memory
 from wholepart.runs.record import RECORD, Record, find_run
 
@@ -86,7 +87,7 @@ def _exports(run: str, data: str | None) -> list[Path]:
     """The exported scenes in the folder that was named last. A run may hold exports, and is still a run."""
     from wholepart.exporters.reopening import exports_in
 
-    folder = Path(data or run).expanduser()
+    folder = expanded(data or run)
     return [] if (folder / RECORD).is_file() else exports_in(folder)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.evaluation.calibrating import MOST_VIEWS, OBSERVED, measure_calibration
+from wholepart.files import expanded
 from wholepart.folders import locked
 from wholepart.models.base import Model
 from wholepart.models.calibration import Calibration
@@ -59,6 +60,8 @@ def calibrate(run: str | PathLike[str], data: Source, *, force: bool = False) ->
     They must be sound, and should be scenes that it was not trained on. `force` replaces an earlier record.
     """
     folder = find_run(run)
+    if folder != expanded(run):
+        raise InputError(f"{run} is bundled, and stays as it was installed; calibrate a copy of {folder}")
     record = Record.read(folder)
     if not record.finished:
         raise InputError(

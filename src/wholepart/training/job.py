@@ -89,6 +89,8 @@ def train(
     preset, config = starting_point(model, preset, expanded(out), resume=resume, init=init)
     config = config.changed(settings)
     run = RunFolder(expanded(out), resume=resume, force=force)
+    if init is not None:
+        run.protect_start(find_run(init))
     folder = run.working
     earlier = None if run.resumed is None else Record.read(run.resumed)
     keep_freed_memory()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wholepart.errors import InputError
-from wholepart.files import Inputs, remove_if_empty
+from wholepart.files import Inputs, identity, remove_if_empty
 from wholepart.folders import ResultFolder, locked
 from wholepart.runs.checkpoint import CHECKPOINTS
 from wholepart.runs.record import RECORD, REPLACEMENT, resumed_folder
@@ -46,6 +46,11 @@ class RunFolder:
         """Refuses to write over any of these files, or over one that is no part of a run."""
         if self.resumed != self.path:
             ResultFolder(self.path, RECORD, _files_of_run, True, Inputs(inputs)).check(RUN_FILES)
+
+    def protect_start(self, init: Path) -> None:
+        """An unfinished replacement is removed when another one begins, so it cannot be what that starts from."""
+        if self.is_replacing and self.resumed is None and identity(init) == identity(self.working):
+            raise InputError(f"{init} is the input itself, and would be trained over; choose another --out")
 
     @contextmanager
     def held(self) -> Iterator[None]:
