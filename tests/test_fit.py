@@ -217,6 +217,15 @@ def test_a_run_without_a_record_says_so_and_can_be_given_one(command, refused, a
     refused("is damaged", "eval", run, data)
 
 
+def test_an_export_says_if_its_run_cannot_judge_it(clevr, tmp_path, monkeypatch):
+    monkeypatch.setattr("wholepart.exporters.folder.write_contents", lambda *_: None)
+    model = wholepart.load(RUN)
+    model.calibration = None
+    scene = model.infer(clevr[0].select([0]))
+    with pytest.warns(MisfitWarning, match="wholepart calibrate"):
+        wholepart.export(scene, tmp_path / "out")
+
+
 def test_a_run_is_calibrated_on_scenes_that_it_never_learns_from(tmp_path):
     image = torch.rand(160, 1, 8, 8, 3)
     feed = Feed(Views(image), 8)

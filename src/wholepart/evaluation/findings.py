@@ -11,7 +11,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.errors import CollapseWarning, InputError, MisfitWarning, SlotsFullWarning
 from wholepart.evaluation.usage import Usage, slot_areas
 from wholepart.models.base import Model
-from wholepart.models.misfit import NO_LIMIT
+from wholepart.models.misfit import NO_LIMIT, UNCHECKED
 from wholepart.scene import Scene
 from wholepart.sheets import evenly_spaced
 from wholepart.views import Views
@@ -81,12 +81,7 @@ class Findings:
 
     def warn_of_misfits(self) -> None:
         if self._is_unchecked:
-            warnings.warn(
-                "this run has no record of how well it fits sound scenes, so no scene is flagged and 'uncertainty' is "
-                "not calibrated; 'wholepart calibrate RUN DATA' adds one to a finished run",
-                MisfitWarning,
-                stacklevel=4,
-            )
+            warnings.warn(UNCHECKED, MisfitWarning, stacklevel=4)
         if self.misfits:
             causes = dict.fromkeys(self.misfits.values())
             lists = [[row for row, own in self.misfits.items() if own == cause] for cause in causes]

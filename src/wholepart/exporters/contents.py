@@ -1,5 +1,6 @@
 """Writes the files of one scene's export into an empty folder."""
 
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 from trimesh import Trimesh
 
-from wholepart.errors import InputError
+from wholepart.errors import InputError, MisfitWarning
 from wholepart.exporters.index import Index, object_entries, scene_entries, write_index
 from wholepart.exporters.masks import mask_files, write_masks
 from wholepart.exporters.mesh_files import glb_file
@@ -20,6 +21,7 @@ from wholepart.exporters.scale import KnownLength, find_scale
 from wholepart.exporters.simulators import MUJOCO_SCENE, Body, LevelFrame, write_simulation
 from wholepart.exporters.solids import level_to_world, solids_of
 from wholepart.geometry.similarity import rotation_of, scale_of
+from wholepart.models.misfit import NO_LIMIT, UNCHECKED
 from wholepart.progress import Progress, silent
 from wholepart.scene3d.scene import Scene3D
 
@@ -93,7 +95,9 @@ def write_refusal(folder: Path, name: str, reason: str, scene: Scene3D | None, p
 
 
 def misfit_of(scene: Scene3D) -> str | None:
-    """Why its objects are not to be trusted, if they are not."""
+    """Why its objects are not to be trusted, if they are not. It warns if the scene's run cannot tell."""
+    if scene.fit is not None and scene.fit.limit == NO_LIMIT:
+        warnings.warn(UNCHECKED, MisfitWarning, stacklevel=3)
     if scene.fit is None or scene.fit.ok:
         return None
     return (

@@ -24,6 +24,11 @@ OTHER_LENS = 0.06  # a difference of intrinsics, as a share of the focal length
 LENS_RATIO = 1.1  # Intrinsics are wrong if their error is this many times that of the training lens.
 ALONE_RATIO = 0.65  # The cameras are blamed if the worst view's error falls by this factor when it is observed alone.
 
+UNCHECKED = (
+    "this run has no record of how well it fits sound scenes, so no scene is flagged and 'uncertainty' is "
+    "not calibrated; 'wholepart calibrate RUN DATA' adds one to a finished run"
+)
+
 
 @torch.no_grad()
 def view_errors(scene: Scene, views: Views) -> Float[Tensor, "S V"]:
