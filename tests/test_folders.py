@@ -42,6 +42,9 @@ def files_read(folder, scenes):
         (["a/color/0.png", "b/color/0.png"], ["a/masks/0.png"], []),
         (["images/0.png"], ["segmentation/0.png"], []),
         (["0.png"], ["masks/0.png", "masks/1.png"], []),
+        (["0.png", "1.png"], ["0_nrm.png"], ["0_d.png", "1_d.png"]),
+        (["a/image_0.png", "a/image_1.png"], [], ["a/gt_00.png", "a/gt_01.png"]),
+        (["a/0.png", "b.1/0.png"], ["b.1_normals/0.png"], ["a_masks/0.png"]),
     ],
 )
 def test_layers_are_not_taken_for_photos(photos, coloured_layers, grey_layers, tmp_path):
@@ -56,6 +59,29 @@ def test_layers_are_not_taken_for_photos(photos, coloured_layers, grey_layers, t
 )
 def test_photos_are_not_taken_for_layers(photos, tmp_path):
     assert files_read(tmp_path, wholepart.read(fill(tmp_path, photos))) == photos
+
+
+@pytest.mark.parametrize(
+    ("colour", "grey"),
+    [(["0.png"], ["1.png"]), (["cat_1.png", "dog_2.png"], ["dog_1.png"]), (["cat_1.png"], ["dog_1.png", "dog_2.png"])],
+)
+def test_grey_photos_are_read_among_coloured_ones(colour, grey, tmp_path):
+    assert files_read(tmp_path, wholepart.read(fill(tmp_path, colour, grey))) == sorted(colour + grey)
+
+
+def test_a_picture_without_a_suffix_is_named(tmp_path):
+    (fill(tmp_path, ["0.png", "1.png"]) / "1.png").rename(tmp_path / "download")
+    (tmp_path / "LICENSE").write_text("Free.")
+    with pytest.warns(DataWarning, match="^1 .*no suffix.*download"):
+        wholepart.read(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::wholepart.DataWarning")
+def test_a_sheet_among_the_photos_is_no_photo(command, tmp_path):
+    fill(tmp_path, ["0.png", "1.png"])
+    for _ in range(2):
+        assert command("data", "show", tmp_path, "--out", tmp_path / "sheet.png", "--force")[0] == 0
+    assert files_read(tmp_path, wholepart.read(tmp_path)) == ["0.png", "1.png"]
 
 
 @pytest.mark.parametrize(

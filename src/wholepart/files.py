@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from wholepart.errors import InputError
 
+SIGNATURE_START = "Written by wholepart"
 SIGNATURE_BYTES = 1 << 16  # Every format that is written keeps its metadata this near the start of the file.
 RETRY_SECONDS = (0.01, 0.1, 0.5, 2.0)
 
@@ -71,7 +72,7 @@ class ResultFile:
     ) -> None:
         self.path = expanded(path)
         self.suffix = self.path.suffix.lower()
-        self.signature = f"Written by wholepart {command}."
+        self.signature = f"{SIGNATURE_START} {command}."
         check_parents(self.path)
         if self.path.is_dir():
             raise InputError(f"{self.path} is a folder; name a file to write")
@@ -123,7 +124,7 @@ Target = Path | ResultFile
 
 
 def signature_of(target: Target) -> str:
-    return target.signature if isinstance(target, ResultFile) else "Written by wholepart."
+    return target.signature if isinstance(target, ResultFile) else f"{SIGNATURE_START}."
 
 
 def replacing(target: Target) -> AbstractContextManager[Path]:

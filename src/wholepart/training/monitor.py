@@ -10,7 +10,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from wholepart.files import replacing
+from wholepart.files import replacing, signature_of
 from wholepart.training.schedule import Position
 
 METRICS = "metrics.jsonl"
@@ -108,7 +108,7 @@ class RunMonitor(Monitor, ExitStack):
             axes.plot(*zip(*points, strict=True), marker="." if len(points) < 20 else "")
             axes.locator_params(nbins=4)
         with replacing(self.folder / CURVES) as target:
-            figure.savefig(target, format="png", dpi=80)
+            figure.savefig(target, format="png", dpi=80, metadata={"Comment": signature_of(target)})
 
 
 def read_rows(path: Path, last_step: float = math.inf) -> list[dict[str, Any]]:

@@ -5,17 +5,18 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from wholepart.data.readers.captures import Capture
-from wholepart.data.readers.files import SUFFIXES, some
+from wholepart.data.readers.files import SUFFIXES, opened, some
 from wholepart.data.readers.folder import Folder
 from wholepart.data.readers.layers import ObjectMasks
 from wholepart.data.readers.naming import is_layer_folder, names_a_layer
-from wholepart.errors import DataWarning
+from wholepart.errors import DataWarning, InputError
 
 UNKNOWN_PICTURES = re.compile(
-    r".*\.(exr|hdr|pfm|pbm|pnm|pam|tga|dds|psd|svg|jp2|j2k|jxl|jpe|mpo|hif|qoi|pcx|dpx|dcm"
+    r".*\.(exr|hdr|pfm|pbm|pnm|pam|tga|dds|psd|svg|jp2|j2k|jxl|jpe|mpo|hif|qoi|pcx|ico|xcf|dpx|dcm"
     r"|raw|dng|cr2|cr3|crw|nef|nrw|arw|orf|raf|rw2|pef|srw)",
     re.IGNORECASE,
 )
@@ -28,6 +29,7 @@ CAMERA_FILES = re.compile(
 COPY_FOLDER = re.compile(r"(images|masks|depths?)_\d+|images|input", re.IGNORECASE)
 
 UNKNOWN = "pictures are of a kind that wholepart cannot read; save them as PNG or JPEG"
+UNNAMED = "pictures have no suffix such as .jpg, and were left out"
 VIDEO = "videos were left out"
 BROKEN = "links lead nowhere, and were left out"
 LAYER = "files look like masks, depth maps or other layers that this layout has no place for, and were left out"
@@ -54,7 +56,7 @@ def warn_of_leftovers(root: Folder | None, captures: Sequence[Capture], skipped:
         for name in folder.names:
             if os.path.join(place, name) in used or (holds_copies and os.path.splitext(name)[0] in used_stems):
                 continue
-            if reason := _reason(name, os.path.basename(place), lacks_cameras):
+            if reason := _reason(name, os.path.basename(place), lacks_cameras) or _unnamed(folder.path / name):
                 left[reason].append(folder.path / name)
     for reason, paths in left.items():
         if paths:
@@ -78,6 +80,15 @@ def _reason(name: str, folder_name: str, lacks_cameras: bool) -> str | None:
     if VIDEOS.fullmatch(name):
         return VIDEO
     return CAMERA if lacks_cameras and CAMERA_FILES.fullmatch(name) else None
+
+
+def _unnamed(path: Path) -> str | None:
+    """A picture that has lost its suffix, as downloads do."""
+    if path.suffix:
+        return None
+    with suppress(InputError), opened(path):
+        return UNNAMED
+    return None
 
 
 def _used_files(captures: Sequence[Capture]) -> set[str]:

@@ -15,7 +15,7 @@ LABEL_WORDS = frozenset(
 OTHER_LAYER_WORDS = frozenset(
     """
     semantic semantics annotation annotations alpha matte normal normals disparity disp distance confidence flow uv
-    albedo coordinates nocs
+    albedo coordinates nocs nrm msk trimap
     """.split()  # noqa: SIM905
 )
 LAYER_WORDS = DEPTH_WORDS | MASK_WORDS | LABEL_WORDS | OTHER_LAYER_WORDS
@@ -51,6 +51,15 @@ def subject(file_name: str) -> tuple[str, ...]:
     return tuple(word for word in stem_words(file_name) if word not in CONTENT_WORDS)
 
 
+def numbers(file_name: str) -> tuple[str, ...]:
+    return tuple(word for word in stem_words(file_name) if word.isdigit())
+
+
+def series(file_name: str) -> tuple[str, ...]:
+    """What a name shares with those that differ from it only in their numbers."""
+    return tuple(word for word in stem_words(file_name) if not word.isdigit())
+
+
 def names_a_layer(file_name: str) -> bool:
     return not LAYER_WORDS.isdisjoint(stem_words(file_name))
 
@@ -59,6 +68,12 @@ def is_layer_folder(name: str) -> bool:
     """Such as masks, depth_maps or depths_2."""
     named = {word for word in words(name) if not word.isdigit()}
     return named <= CONTENT_WORDS and not named.isdisjoint(LAYER_WORDS)
+
+
+def is_layer_folder_of(name: str, other: str) -> bool:
+    """As kitchen_masks is of kitchen."""
+    rest = tuple(word for word in words(name) if word not in LAYER_WORDS)
+    return rest != words(name) and rest == words(other)
 
 
 def is_photo_folder(name: str) -> bool:

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 from wholepart.data.readers.files import as_rgb, opened
 from wholepart.data.window import Box, Size, Window, is_same_aspect
 from wholepart.errors import InputError
+from wholepart.files import SIGNATURE_START
 
 LARGE_PIXELS = 1 << 20  # A smaller photo is always decoded whole.
 REDUCING_GAP = 2  # A quick reduction stops this many times above the wanted size, and a true filter does the rest.
@@ -68,6 +69,8 @@ class Photo:
     exif_turn: Turn
     is_colour: bool
     has_more_frames: bool
+    is_result: bool
+    """Whether wholepart drew it, as a contact sheet or a turntable."""
     is_upright: bool = False
     """Whether it is read turned as its EXIF says. Programs that compute poses ignore EXIF, so as a rule it is not."""
 
@@ -79,7 +82,8 @@ class Photo:
             # A phone's JPEG or HEIC may hold further frames, but they are previews and gain maps.
             has_more_frames = picture.format not in ("MPO", "HEIF") and getattr(picture, "is_animated", False)
             is_colour = picture.mode in COLOUR_MODES
-            return Photo(str(Path(path).absolute()), size, _exif_turn(picture), is_colour, has_more_frames)
+            is_result = any(SIGNATURE_START in str(picture.info.get(key)) for key in ("Comment", "comment"))
+            return Photo(str(Path(path).absolute()), size, _exif_turn(picture), is_colour, has_more_frames, is_result)
 
     @property
     def turn(self) -> Turn:
