@@ -36,7 +36,11 @@ def test_two_processes_train_one_model(arrays, tmp_path):
     from_images = [name for name, family in MODELS.items() if not family.model_class().learns_from_geometry]
     jobs = [(model, "--steps", "14") for model in from_images] + [("welis3d", "--minutes", "0.05")]
     commands = [["train", m, "data.h5", "--out", f"{i}/run", *SMALL, *rest] for i, (m, *rest) in enumerate(jobs)]
+    replacing = ["train", "nem", "data.h5", "--out", "replaced/run", *SMALL[:-1], "--force", "--steps"]
+    commands += [[*replacing, "2"], [*replacing, "3", "--init", "replaced/run"]]
     assert torchrun(tmp_path, Path(__file__).with_name("launched.py"), json.dumps(commands)).wait(240) == 0
+    assert [record(tmp_path / "replaced/run")[name] for name in ("steps", "processes", "finished")] == [3, 2, True]
+    assert not (tmp_path / "replaced/run/replacement.partial").exists()
     for i in range(len(jobs)):
         first, second = (json.loads((tmp_path / f"facts-{i}-{rank}.json").read_text()) for rank in range(2))
         assert first["weights"] == second["weights"]
