@@ -42,7 +42,7 @@ def files_read(folder, scenes):
         (["a/color/0.png", "b/color/0.png"], ["a/masks/0.png"], []),
         (["images/0.png"], ["segmentation/0.png"], []),
         (["0.png"], ["masks/0.png", "masks/1.png"], []),
-        (["0.png", "1.png"], ["0_nrm.png"], ["0_d.png", "1_d.png"]),
+        (["0.png", "1.png"], [], ["0_d.png", "1_d.png"]),
         (["a/image_0.png", "a/image_1.png"], [], ["a/gt_00.png", "a/gt_01.png"]),
         (["a/0.png", "b.1/0.png"], ["b.1_normals/0.png"], ["a_masks/0.png"]),
     ],

@@ -70,10 +70,10 @@ def is_layer_folder(name: str) -> bool:
     return named <= CONTENT_WORDS and not named.isdisjoint(LAYER_WORDS)
 
 
-def is_layer_folder_of(name: str, other: str) -> bool:
-    """As kitchen_masks is of kitchen."""
-    rest = tuple(word for word in words(name) if word not in LAYER_WORDS)
-    return rest != words(name) and rest == words(other)
+def without_layer_word(name: str) -> str | None:
+    """Such as kitchen, for kitchen_masks. None if the name does not end in such a word."""
+    match = re.fullmatch(r"(.+)[ _.-](.+)", name)
+    return match[1] if match and match[2].lower() in LAYER_WORDS else None
 
 
 def is_photo_folder(name: str) -> bool:

@@ -8,7 +8,7 @@ from wholepart.data.readers import bop, colmap, kubric, rig, transforms
 from wholepart.data.readers.captures import Capture
 from wholepart.data.readers.files import some
 from wholepart.data.readers.folder import Folder
-from wholepart.data.readers.naming import is_layer_folder, is_layer_folder_of, is_photo_folder, names_a_layer
+from wholepart.data.readers.naming import is_layer_folder, is_photo_folder, without_layer_word
 from wholepart.data.readers.photo import Photo
 from wholepart.data.readers.pictures import photo_home, photos_in, picture_capture
 from wholepart.data.readers.splits import SPELLINGS
@@ -124,8 +124,7 @@ def _has_bop_scenes(folder: Folder) -> bool:
 
 def _holds_layers(inner: Folder, parent: Folder) -> bool:
     """A name such as 'normal' is not enough: there must be photos that these are layers of, or they must be grey."""
-    name = inner.path.name
-    if names_a_layer(f"{name}.") and any(is_layer_folder_of(name, other) for other in parent.subfolders):
+    if (scene := without_layer_word(inner.path.name)) and parent.folder(scene):
         return True
     if not is_layer_folder(inner.path.name) or not inner.pictures:
         return False
