@@ -76,12 +76,11 @@ def test_a_picture_without_a_suffix_is_named(tmp_path):
         wholepart.read(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore::wholepart.DataWarning")
 def test_a_sheet_among_the_photos_is_no_photo(command, tmp_path):
     fill(tmp_path, ["0.png", "1.png"])
-    for _ in range(2):
-        assert command("data", "show", tmp_path, "--out", tmp_path / "sheet.png", "--force")[0] == 0
-    assert files_read(tmp_path, wholepart.read(tmp_path)) == ["0.png", "1.png"]
+    assert command("data", "show", tmp_path, "--out", tmp_path / "sheet.png")[0] == 0
+    with pytest.warns(DataWarning, match=r"left out.*sheet\.png"):
+        assert files_read(tmp_path, wholepart.read(tmp_path)) == ["0.png", "1.png"]
 
 
 @pytest.mark.parametrize(
