@@ -171,8 +171,11 @@ def test_padding_may_be_left_unwritten(arrays, tmp_path):
     assert wholepart.read(tmp_path / "a.h5").arrays([5])["image"].max((2, 3, 4)).tolist() == [[7, 7, 0, 0]]
 
 
-def test_an_array_without_chunks_that_ends_in_zeros_is_reported(arrays, tmp_path):
+@pytest.mark.parametrize(("chunks", "written"), [(None, 4), (None, 5), ((6, 2, 8, 8, 1), 3)])
+def test_an_array_that_ends_in_zeros_is_reported(chunks, written, arrays, tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("image", arrays["image"].shape, np.uint8)[:4] = arrays["image"][:4]
+        file.create_dataset("image", arrays["image"].shape, np.uint8, chunks=chunks)[:written] = arrays["image"][
+            :written
+        ]
     with pytest.warns(wholepart.DataWarning, match="written only in part"):
         wholepart.read(tmp_path / "a.h5")

@@ -29,6 +29,7 @@ VIEW_NAME = "view_name"
 METRES_PER_UNIT = "metres_per_unit"
 NO_OBJECT = {"position": math.nan, "order": 255}  # What the row of an absent object holds, where it is not 0.
 SMALL_CHUNK_VALUES = 1 << 10
+BLANK_SCENES = {"image": 1, "label": 2}  # So many at a file's end are suspect. One scene may well have no objects.
 NAME_ROWS = 4096  # Names are written for this many scenes at a time.
 
 
@@ -219,19 +220,19 @@ def _check_complete(path: Path) -> None:
         for name, array in arrays.items():
             needed = valid & has_objects[:, None] if "K" in LAYOUT[name][1] else valid
             check_written(path, array, needed if has_views(name) else np.asarray(needed.any(1)))
-        for name in ("image", "label"):
-            if name in arrays and _ends_blank(arrays[name], valid):
+        for name, count in BLANK_SCENES.items():
+            if name in arrays and _ends_blank(arrays[name], valid, count):
                 message = f"'{name}' is all zeros in the last scenes of {path}: it may have been written only in part"
                 warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _ends_blank(array: h5py.Dataset, valid: np.ndarray) -> bool:
-    """An array without chunks keeps no record of what was written. All that shows is zeros after other values."""
+def _ends_blank(array: h5py.Dataset, valid: np.ndarray, count: int) -> bool:
+    """Only a chunk for each scene records which were written. Otherwise all that shows is zeros after other values."""
     rows = np.flatnonzero(valid.any(1))
-    if array.chunks is not None or len(rows) < 2:
+    if (array.chunks is not None and array.chunks[0] == 1) or len(rows) < 2:
         return False
 
     def is_blank(row: int) -> bool:
         return not any(array[row, view].any() for view in np.flatnonzero(valid[row]))
 
-    return all(map(is_blank, rows[1:][-2:])) and not is_blank(rows[0])
+    return all(map(is_blank, rows[1:][-count:])) and not is_blank(rows[0])
