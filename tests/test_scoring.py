@@ -54,6 +54,14 @@ def test_impossible_values_are_refused(pair, name, value):
         wholepart.score(found | {name: np.full(found[name].shape if name in found else (5, 4), value)}, true)
 
 
+def test_presence_may_be_boolean_and_an_infinite_depth_is_unknown(pair):
+    found, true = pair
+    is_present = np.arange(4) < true["count"][:, None]
+    depth = np.full(true["label"].shape, 2.0)
+    report = wholepart.score(found | {"presence": is_present, "depth": np.inf * depth}, true | {"depth": depth})
+    assert (report["sampled_count"], report["depth_error"]) == (1, 2)
+
+
 def test_the_padding_of_a_prediction_is_not_scored(pair):
     true = pair[1]
     valid = np.tile([True, False, True], (5, 1))

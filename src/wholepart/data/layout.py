@@ -154,7 +154,7 @@ def _check_limits(name: str, shape: tuple[int, ...], sizes: Mapping[str, int], o
 
 
 def _can_hold(name: str, dtype: np.dtype) -> bool:
-    if name == "amodal":
+    if name == "amodal" or name in PROBABILITIES:
         return dtype.kind in "biuf"
     if name in INTENSITIES:  # any other type would leave the scale in doubt
         return dtype == np.uint8

@@ -94,7 +94,7 @@ class Tally:
         known = (true["label"] > 0) & np.isfinite(true["depth"]) & (true["depth"] > 0)
         if "ignore" in true:
             known &= ~true["ignore"]
-        errors = np.abs(np.nan_to_num(found[known]) - true["depth"][known])
+        errors = np.abs(np.nan_to_num(found[known], posinf=0, neginf=0) - true["depth"][known])
         self.depth_errors.append(errors[:: self.depth_stride].copy())
         if sum(map(len, self.depth_errors)) > MAX_DEPTH_ERRORS:
             self.depth_errors = [np.concatenate([part[::2] for part in self.depth_errors])]
