@@ -32,7 +32,8 @@ DEPTH_SHARE = 0.4
 
 # Inference looks twice: with large voxels for the plane and the objects' region, then with small ones at that region.
 SURVEY_SHARE = 0.2
-SURVEY_VOXELS, CLOSE_VOXEL = (0.011, 0.02), 0.008  # in metres
+SURVEY_VOXELS = 0.011, 0.02  # the range of their widths, in metres
+CLOSE_VOXEL = 0.008
 VOXEL_SPREAD = 0.22  # the deviation of the log of a voxel's width
 # The deviation of the plane's error in height, in voxels. Its tilt is as large at `TILT_RADIUS` from the middle.
 SURVEY_PLANE_ERRORS = {0.2: 0.25, 0.8: 0.35, 2.0: 0.4}

@@ -20,7 +20,8 @@ from wholepart.models.tabletop3d.support import NO_SUPPORT, plane_in_depth
 from wholepart.models.tabletop3d.support_search import SEARCH_VIEWS, PlaneSearch
 from wholepart.models.tabletop3d.volume_network import Volume
 
-SURVEY_VIEWS, CLOSE_VIEWS = SEARCH_VIEWS, 10
+SURVEY_VIEWS = SEARCH_VIEWS
+CLOSE_VIEWS = 16
 CLOSER = 0.75  # A close look is repeated if it shows that voxels could be this much smaller.
 
 # Agreements of the photos on a plane.

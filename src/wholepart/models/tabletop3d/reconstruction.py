@@ -23,6 +23,7 @@ from wholepart.scene3d.scene import Scene3D
 
 SHARP_PHOTOS = 5  # pixels across a voxel, from which surfaces get three vertices along a voxel and not two
 PIXELS_PER_SURFEL = 1.4  # Photos that have more are shrunk for refinement.
+REFINED_VIEWS = 10
 COLOUR_ROUNDS = 3
 SMALL_PHOTOS, TEXTURE_SIDES = 400, (384, 768)  # The table's texture has the first side for photos up to that size.
 NOISE_SPACING, NOISE_SCALE = 4, 2.0  # voxels and logits, of the noise that makes a sample of the occupancy
@@ -65,8 +66,7 @@ def reconstruct(
     if len(splats.mean):
         evidence = Evidence(capture, backdrops(canonical, texture, clear), usable, foreground, is_judged)
         if iterations:
-            # Only the views that the networks saw have silhouettes. The others add colour alone.
-            splats = refined(surfaces, evidence.first(len(features.views.cameras)), iterations, drawing).splats()
+            splats = refined(surfaces, evidence.first(REFINED_VIEWS), iterations, drawing).splats()
             drawing = Drawing.of(splats, capture.cameras)
         splats = coloured(splats, drawing, capture.image, evidence.backdrop, usable, COLOUR_ROUNDS if iterations else 1)
     fit = measure_fit(drawing.cover(), foreground, is_judged, volume, capture)

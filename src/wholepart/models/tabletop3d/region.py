@@ -23,7 +23,6 @@ SURVEY_LAYERS = 24
 SURVEY_REACH = 2.0
 LARGEST_VOXEL = 1 / 44
 OBJECT_RADIUS = 4.8  # voxels, that the usual object is given
-SMALL_BIAS = 3
 LEAST_PIXELS = 2.2  # of the photos, across a voxel
 MOST_VOXELS = 500_000
 BORDER = 3.0  # voxels between the objects and the fine grid's sides
@@ -104,7 +103,7 @@ def close_placement(volume: Volume, survey: Placement, plane: Plane, pixel_size:
         points = torch.cat([points, points[points[:, 2].argmax(), None] * points.new_tensor([1, 1, 1.4])])
 
     # Each object counts alike, however many voxels it has. The survey's margin makes its radius a little too large.
-    weight = suspected.occupancy_logit.sigmoid() / suspected.radius**SMALL_BIAS
+    weight = suspected.occupancy_logit.sigmoid() / suspected.radius**3
     radius = float((weight @ suspected.radius.log() / weight.sum()).exp() - 0.15) * float(scale_of(survey.from_grid))
     voxel = min(max(radius / OBJECT_RADIUS, LEAST_PIXELS * pixel_size), LARGEST_VOXEL)
     return _placement_round(points, plane, voxel, BORDER)
