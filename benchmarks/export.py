@@ -1,28 +1,25 @@
 """Exports of tabletop3d: the error of their boxes, whether they stand still in MuJoCo, and what `split` costs.
 
 python benchmarks/export.py quality DATA    # in metres; boxes are scored if it is a scene file with a `box` array
-python benchmarks/export.py split CAPTURE   # the whole command, in CPU seconds
+python benchmarks/export.py split CAPTURE   # the time and memory of the whole command
 python benchmarks/export.py bare CAPTURE    # 40 of its photos without their poses: the time, the cameras, the objects
 """
 
 import json
-import resource
 import shutil
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import h5py
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
-from timing import command, finish, seconds, show
+from timing import SLOWDOWN, command, finish, python, seconds, show
 from trimesh.registration import procrustes
 
 import wholepart
-from wholepart.cli import main
 from wholepart.data.readers.files import SUFFIXES
 from wholepart.evaluation.metrics import contingency, iou, matched_iou
 from wholepart.evaluation.predict import read_observed
@@ -31,8 +28,8 @@ from wholepart.images import fit_inside
 from wholepart.sheets import evenly_spaced
 
 BARE_PHOTOS = 40
-BARE_SECONDS = 90  # on a machine where welis3d infers and renders a scene in REFERENCE_SECONDS
-REFERENCE_SECONDS = 0.011
+POSED_SECONDS = 30
+BARE_SECONDS = 90
 COMPARED_SIDE = 320
 SAME_OBJECT = 0.5  # the IoU of two objects' masks, over all views
 
@@ -85,26 +82,10 @@ def moved_in_a_second(path: Path) -> np.ndarray:
 
 
 def split(capture: str, folder: Path) -> None:
-    """Times are from the start of this process, so that they include the imports."""
-    infer = wholepart.Model.infer
-    times = []
-
-    def timed(model: wholepart.Model, views: wholepart.Views) -> wholepart.Scene:
-        start = time.process_time()
-        scene = infer(model, views)
-        times.append(time.process_time() - start)
-        show("Peak memory up to the end of inference", peak_gigabytes(), "GB")
-        return scene
-
-    with patch.object(wholepart.Model, "infer", timed):
-        main(["split", capture, "--out", str(folder), "--allow-misfit"])
-    show("Inference", sum(times), "CPU s")
-    show("All else", time.process_time() - sum(times), "CPU s")
-    show("Peak memory", peak_gigabytes(), "GB", 3)
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    start = time.perf_counter()
+    gigabytes = python("-m", "wholepart", "split", str(Path(capture).resolve()), "--out", "out", folder=folder)
+    show("The whole command", time.perf_counter() - start, "s", POSED_SECONDS * SLOWDOWN)
+    show("Peak memory", gigabytes, "GB", 3)
 
 
 def bare(capture: str, folder: Path) -> None:
@@ -115,8 +96,8 @@ def bare(capture: str, folder: Path) -> None:
     (folder / "bare").mkdir()
     for view in (chosen := evenly_spaced(range(len(names)), BARE_PHOTOS)):
         shutil.copy(paths[names[view]], folder / "bare")
-    limit = BARE_SECONDS * slowness()
-    elapsed = seconds(lambda: command("split bare --out out --allow-misfit", folder))
+    limit = BARE_SECONDS * SLOWDOWN
+    elapsed = seconds(lambda: command("split bare --out out", folder))
     show(f"split of {len(chosen)} bare photos, on {torch.get_num_threads()} threads", elapsed, "s", limit)
 
     found = reopen(folder / "out/bare")
@@ -141,14 +122,6 @@ def bare(capture: str, folder: Path) -> None:
     show(f"Of {reference.count} objects with poses, those not found without", int(reference.count) - same, "", 0)
     show(f"Of {found.scene.count} objects without poses, those not found with", int(found.scene.count) - same, "", 0)
     show("The mean IoU of their masks", matched_iou(overlap[reference.present[: len(overlap)].numpy()]), "")
-
-
-def slowness() -> float:
-    """How many times slower this machine is than the one that the target is for; at least 1."""
-    model = wholepart.load("welis3d-clevr-mv")
-    views = wholepart.read("clevr-mv")[0]
-    one_scene = seconds(lambda: model.infer(views.select([0, 3, 6])).render(views.cameras.select([1])), 31)
-    return max(1, one_scene / REFERENCE_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """tabletop3d's scores and times, against its targets.
 
 python benchmarks/tabletop3d.py scores DATA [ROW ...]    # 10 views with depth and masks, as `household` has
-python benchmarks/tabletop3d.py speed DATA [SLOWDOWN]    # how many times slower this CPU is than the targets' own
+python benchmarks/tabletop3d.py speed DATA
 """
 
 import statistics
@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from functools import partial
 
-from timing import finish, seconds, show
+from timing import SLOWDOWN, finish, seconds, show
 
 import wholepart
 
@@ -36,13 +36,15 @@ ROWS = {
     "3-with-depth": Row(THREE, True, (0.9, 0.95, 0.8, 23)),
     "1-with-depth": Row([0], True, (0.9, 0.95), [0]),
 }
+OTHER_SETS = {"lab": Row([0, 1, 2], False, (0.8,)), "clevr-aug": Row(FIVE, False, (0.78,))}
 
 
 def scores(data: str, *names: str) -> None:
     for name in names or ROWS:
-        row = ROWS[name]
+        row = (ROWS | OTHER_SETS)[name]
         model = wholepart.load("tabletop3d-toys").adjust(use_depth=row.use_depth)
         report = wholepart.evaluate(model, data, observe=row.observed, views=row.scored)
+        show(f"{name}: scenes that fail their fit", len(report.misfits), f"of {len(report.per_scene)}")
         targets = dict(zip(SCORES, row.targets, strict=False))
         for score in filter(report.means.__contains__, SCORES):
             show(f"{name}: {score}", report[score], f"+- {report.standard_errors[score]:.2g}", least=targets.get(score))
@@ -58,11 +60,11 @@ def seconds_for_a_scene(data: str, **settings: object) -> float:
     return statistics.median(seconds(partial(job, views)) for views in wholepart.read(data)[:TIMED_SCENES])
 
 
-def speed(data: str, slowdown: str = "1") -> None:
+def speed(data: str) -> None:
     for use_depth, name in ((False, "5 photos"), (True, "5 with depth")):
         timed = partial(seconds_for_a_scene, data, use_depth=use_depth)
-        show(f"{name}: infer and render one", timed(), "s", REFINED_SECONDS * float(slowdown))
-        show(f"{name}: the same without refinement", timed(iterations=0), "s", UNREFINED_SECONDS * float(slowdown))
+        show(f"{name}: infer and render one", timed(), "s", REFINED_SECONDS * SLOWDOWN)
+        show(f"{name}: the same without refinement", timed(iterations=0), "s", UNREFINED_SECONDS * SLOWDOWN)
 
 
 if __name__ == "__main__":

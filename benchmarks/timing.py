@@ -10,6 +10,8 @@ from pathlib import Path
 
 Job = Callable[[], object]
 MISSED: list[str] = []
+SLOWDOWN = float(os.environ.get("SLOWDOWN", "1"))
+"""How many times slower this CPU is than the one that tabletop3d's targets are for: see docs/tabletop3d.md."""
 
 
 def seconds(job: Job, repeats: int = 1) -> float:
