@@ -13,11 +13,11 @@ from wholepart.models.tabletop3d.pieces import Pieces, oversegment
 from wholepart.models.tabletop3d.volume_network import Field, Volume
 from wholepart.scene3d.scene import MAX_OBJECTS
 
-JOINED = 0.7  # the mean probability of being one object, down to which two groups of pieces are joined
-REAL = 0.5
+JOINED = 0.52  # the mean probability of being one object, down to which two groups of pieces are joined
+REAL = 0.65
 REAL_PIECE = 0.3  # A less real piece is no part of the object beside it.
 LEAST_VOXELS = 12.0  # The smallest object, with its margin, fills about so many.
-LEAST_FILL = 0.15  # of the cube of the radius that an object's voxels predict. Less is a crumb of something else.
+LEAST_FILL = 0.3  # of the cube of the radius that an object's voxels predict. Less is a crumb of something else.
 
 # The network takes some hard shadows for flat objects, so a low and dark piece must be surer than others.
 SHADOW_HEIGHT = 1.4  # voxels, of a piece's centre

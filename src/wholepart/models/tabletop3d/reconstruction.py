@@ -21,7 +21,6 @@ from wholepart.models.tabletop3d.surfaces import extract
 from wholepart.models.tabletop3d.table_fitting import backdrops, fitted_table, table_texture
 from wholepart.scene3d.scene import Scene3D
 
-SHARP_PHOTOS = 5  # pixels across a voxel, from which surfaces get three vertices along a voxel and not two
 PIXELS_PER_SURFEL = 1.4  # Photos that have more are shrunk for refinement.
 REFINED_VIEWS = 10
 COLOUR_ROUNDS = 3
@@ -48,10 +47,9 @@ def reconstruct(
 
     # From here on, all is in the grid's frame.
     capture = capture.transformed(placement.to_grid)
-    subdivisions = 3 if capture.pixel_size < 1 / SHARP_PHOTOS else 2
     noise = _smooth_noise(placement.grid, capture.image.device) if draw else None
-    surfaces = extract(volume, objects, partial(networks.surface, features, volume), subdivisions, noise)
-    capture = capture.shrunk(capture.pixel_size * subdivisions * PIXELS_PER_SURFEL)
+    surfaces = extract(volume, objects, partial(networks.surface, features, volume), capture.pixel_size, noise)
+    capture = capture.shrunk(capture.pixel_size / surfaces.spacing * PIXELS_PER_SURFEL)
     splats = surfaces.splats()
     drawing = Drawing.of(splats, capture.cameras)
 

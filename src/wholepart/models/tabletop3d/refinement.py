@@ -16,7 +16,10 @@ from wholepart.models.tabletop3d.surfaces import Surfaces
 
 STEPS_PER_ROUND = 8
 RATE = 0.05  # voxels in a step
-COLOUR_WEIGHT, SILHOUETTE_WEIGHT, DEPTH_WEIGHT, STIFFNESS = 10.0, 0.5, 0.3, 0.1
+COLOUR_WEIGHT = 10.0
+SILHOUETTE_WEIGHT = 0.3
+DEPTH_WEIGHT = 0.4
+STIFFNESS = 0.1
 COLOUR_NOISE = 0.03  # Past this difference the cost grows linearly.
 DEPTH_NOISE = 0.5  # voxels, the scale of the Cauchy loss
 GRADIENT_SMOOTHING, STEP_SMOOTHING = 6, 2  # rounds over the mesh, which keep outlines from fraying

@@ -19,6 +19,9 @@ from wholepart.models.tabletop3d.volume_network import Field, Volume
 from wholepart.scene3d.splats import Splats
 
 LEVEL = -0.1  # the occupancy logit at the surface
+# Coarse photos blur outlines, and the networks then make objects too large. So the level rises with a pixel's width.
+PIXEL_WIDTHS, LEVEL_RISES = (0.5, 0.75), (0.0, 0.55)  # in voxels, and in logits
+SHARP_PHOTOS = 5  # pixels across a voxel, from which surfaces get three vertices along a voxel and not two
 BAND = (-2.6, 3.5)  # the logits of the volume between which the surface network is asked
 STEEPEST = 5.0  # Logits are clipped here, so that interpolating them does not move the surface.
 LEAST_AREA = 0.2  # of a vertex's area before the margin was taken off. Thin parts would otherwise vanish.
@@ -75,9 +78,17 @@ def _area_normals(vertices: Float[Tensor, "N 3"], faces: Int[Tensor, "F 3"]) -> 
 
 
 def extract(
-    volume: Volume, objects: Objects, decode: Callable[[Tensor], Field], subdivisions: int, noise: Tensor | None = None
+    volume: Volume,
+    objects: Objects,
+    decode: Callable[[Tensor], Field],
+    pixel_size: float,
+    noise: Float[Tensor, "X Y Z"] | None = None,
 ) -> Surfaces:
-    """`decode` gives the surface network's field at points. `noise` (X, Y, Z) is added to the occupancy's logits."""
+    """`decode` gives the surface network's field at points, and `pixel_size` is the photos', in voxels.
+
+    `noise` is added to the occupancy's logits.
+    """
+    subdivisions = 3 if pixel_size < 1 / SHARP_PHOTOS else 2
     label = objects.label.short()
     lowest, highest = label_extremes(label, 3)
     is_contested = widened((highest > lowest).short(), 3) > 0
@@ -88,7 +99,7 @@ def extract(
     boxes = [(k, box) for k, box in enumerate(find_objects(grown.cpu().numpy())) if box is not None]
     lattices = [_Lattice(box, subdivisions, volume, coarse, grown == k + 1, is_contested) for k, box in boxes]
     field = decode(torch.cat([coarse.new_zeros(0, 3), *(lattice.points for lattice in lattices)]))
-    logits = field.occupancy_logit.clamp(-STEEPEST, STEEPEST)
+    logits = field.occupancy_logit.clamp(-STEEPEST, STEEPEST) - float(np.interp(pixel_size, PIXEL_WIDTHS, LEVEL_RISES))
     if noise is not None:
         logits = logits + volume.grid.sample(noise[None], field.points)[:, 0]
     contested = torch.cat([is_contested.new_zeros(0), *(lattice.is_contested for lattice in lattices)]).nonzero()[:, 0]
