@@ -62,7 +62,7 @@ def view(
         if no_depth or any(flag is not None for flag in (observe, iterations, support, region)):
             raise InputError("an export is shown as it was saved; to infer with these flags, give RUN and the capture")
     else:
-        folder = find_run(run)
+        folder = _run_folder(run)
         scenes = _scenes(folder, data)
         _wait_for_weights(folder)
         flags: dict[str, Any] = {"iterations": iterations, "no_depth": no_depth, "support": support, "region": region}
@@ -89,6 +89,17 @@ def _exports(run: str, data: str | None) -> list[Path]:
 
     folder = expanded(data or run)
     return [] if (folder / RECORD).is_file() else exports_in(folder)
+
+
+def _run_folder(run: str) -> Path:
+    """It is easy to name the capture here, or one file of an export."""
+    try:
+        return find_run(run)
+    except InputError as error:
+        raise InputError(
+            f"{error}. You can also give a folder that 'split' or 'export' wrote, or a capture after its model: "
+            "'wholepart view tabletop3d-toys CAPTURE'"
+        ) from error
 
 
 def _scenes(run: Path, data: str | None) -> "SceneSet | None":

@@ -49,6 +49,8 @@ def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> No
 def open_bundle(path: str | PathLike[str], allowed: Sequence[type[Bundle]]) -> Bundle:
     """Builds the `allowed` types, and those of their subclasses that have been imported."""
     source = expanded(path)
+    if source.is_dir():
+        raise InputError(f"{source} is a folder; name a scene's file, such as an export's scene.safetensors")
     if not source.is_file():
         raise InputError(f"{source} was not found; name a file that a scene's save() wrote")
     tensors, metadata = read_tensors(source)
