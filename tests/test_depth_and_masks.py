@@ -277,11 +277,29 @@ def test_an_rgbd_pair_is_a_scene_in_its_cameras_frame(intrinsics, convention, pa
     assert_shows_the_ball(scenes, to_world=camera_to_world(EYES[0]) @ (OPENGL if convention == "opengl" else np.eye(4)))
 
 
-def test_an_rgbd_pair_that_cannot_be_right_is_named(pair):
+@pytest.mark.parametrize(
+    ("stated", "given", "metres"),
+    [
+        ({"depth_scale": 0.0001}, None, 0.4),
+        ({"depth_scale": 0.1, "metres_per_unit": 0.001}, None, 0.4),
+        ({"depth_scale": 0.0001}, 0.0002, 0.8),
+        ({"depth_scale": 1.0}, None, 4.0),  # as in BOP
+        ({"depth_scale": 1000}, None, 4.0),  # as in Open3D
+    ],
+)
+def test_an_rgbd_pair_takes_its_calibration_files_depth_scale(stated, given, metres, pair, tmp_path):
+    put(pair[1], np.full(ball(EYES[0])[1].shape, 4000, "uint16"))
+    (tmp_path / "lens.json").write_text(json.dumps({"K": K} | stated))
+    np.testing.assert_allclose(wholepart.read_rgbd(*pair, tmp_path / "lens.json", given)[0].depth, metres, rtol=1e-5)
+
+
+def test_an_rgbd_pair_that_cannot_be_right_is_named(pair, tmp_path):
+    (tmp_path / "lens.json").write_text(json.dumps({"fx": 613, "fy": 613, "x_offset": 323, "y_offset": 248}))
     with pytest.warns(DataWarning, match="m away if one stored unit is 0.001 m"):
         wholepart.read_rgbd(*pair, LENS)
     for given, message in (
         ((*pair, LENS, 1000), "0.001 for millimetres"),
+        ((*pair, tmp_path / "lens.json"), "in the order fx, fy, cx, cy"),
         ((*pair, LENS[:3]), r"shape \(3,\)"),
         ((*pair, np.transpose(K)), "transpose"),
         ((*pair[::-1], LENS), "shows depth in colours"),

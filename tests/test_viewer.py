@@ -213,9 +213,29 @@ def test_an_export_whose_photos_are_gone_or_changed_opens_without_them(exported,
     assert "photos were not found" in original.note
 
 
+@pytest.mark.parametrize("lens", [np.float32([70, 70, 32, 32]), "lens.json"])
+def test_an_export_of_an_rgbd_pair_opens_with_its_photo_until_that_is_replaced(lens, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (64, 64), (200, 30, 10)).save("shot.png")
+    Image.fromarray(np.full((64, 64), 8000, "uint16")).save("depth.png")
+    (tmp_path / "lens.json").write_text(json.dumps({"K": [[70, 0, 31.5], [0, 70, 31.5], [0, 0, 1]]}))
+    pair = wholepart.read_rgbd("shot.png", "depth.png", lens, 1e-4, convention="opencv")
+    below = similarity(torch.diag(torch.tensor([1.0, -1, -1])).double(), 0.3, torch.tensor([0, 0, 0.8]).double())
+    wholepart.export(splat_scene(pair[0].cameras, below).remove(0).remove(1).remove(2), "out", photos=pair)
+    monkeypatch.chdir(tmp_path / "out")
+    original = SavedScene(tmp_path / "out").open(None)
+    assert not original.note
+    assert (original.thumbnails == (200, 30, 10)).all()
+    Image.new("RGB", (64, 64)).save(tmp_path / "shot.png")
+    assert SavedScene(tmp_path / "out").open(None).thumbnails is None
+
+
 def test_the_command_says_what_it_cannot_open(refused, exported, study, tmp_path):
     pytest.importorskip("viser")
     refused("shown as it was saved", "view", "tabletop3d-toys", exported / "out", "--observe", "0,1")
+    refused("view tabletop3d-toys CAPTURE", "view", exported / "photos")
+    with pytest.raises(wholepart.InputError, match=r"is a folder.*scene\.safetensors"):
+        wholepart.load_scene(exported / "out/table")
     refused("has no cameras", "view", "tabletop3d-toys", exported / "photos/IMG_0.png")
     with pytest.raises(wholepart.InputError, match="no objects were written"):
         wholepart.export(replace(study.scene, fit=Fit(torch.tensor(1.0), torch.tensor(0.5))), tmp_path / "out")

@@ -36,7 +36,7 @@ class ExportOptions:
     intrinsics: Annotated[str | None, tyro.conf.arg(metavar="FX,FY,CX,CY")] = None
     """With --depth: the lens in pixels, the nine numbers of OpenCV's K, or a calibration file."""
     depth_scale: Annotated[float | None, tyro.conf.arg(metavar="0.001")] = None
-    """With --depth: the metres in one stored unit. By default whole numbers are millimetres."""
+    """With --depth: the metres in one stored unit. By default the calibration file's, or else millimetres."""
     convention: Literal["opengl", "opencv"] | None = None
     """With --depth: the camera's axes, which become the world's. By default OpenGL's."""
     allow_misfit: bool = False

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
@@ -31,6 +32,9 @@ class Provenance:
         return None
 
     def scene_name(self, row: int) -> str | None:
+        return None
+
+    def rgbd(self, row: int) -> dict[str, Any] | None:
         return None
 
     def view_names(self, row: int) -> list[str] | None:

@@ -97,6 +97,10 @@ class SceneSet(Dataset[Views]):
         names = self._provenance.view_names(self._rows[scene])
         return None if names is None else names + [""] * (self.num_views - len(names))
 
+    def rgbd(self, scene: int) -> dict[str, Any] | None:
+        """Of an RGB-D pair, fit for JSON: what `read_rgbd` took beside the photo, and the photo's `sha256`."""
+        return self._provenance.rgbd(self._rows[scene])
+
     def source_paths(self) -> list[Path]:
         """Every file that the source is read from, those of scenes that `subset` left out included."""
         return self._provenance.paths()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import abspath
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,12 +58,14 @@ class Photos:
         return self.cameras.size
 
     @property
-    def origin(self) -> dict[str, str | int] | None:
-        """What `read` takes to find these photos again, from any folder, and their scene's number there."""
+    def origin(self) -> dict[str, Any] | None:
+        """What a reader takes to find these photos again, from any folder, and their scene's number there."""
         if not isinstance(self.source, SceneSet):
             return None
         name = self.source.name
-        return {"data": abspath(name) if self.source.source_paths() else name, "scene": self.source.source_number(0)}
+        origin = {"data": abspath(name) if self.source.source_paths() else name, "scene": self.source.source_number(0)}
+        rgbd = self.source.rgbd(0)
+        return origin if rgbd is None else origin | {"rgbd": rgbd}
 
     def images(self, views: list[int], size: Size) -> Float[Tensor, "V H W 3"] | None:
         """None if there are only cameras."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from wholepart.data.readers.files import read_json, reading
+from wholepart.data.readers.rgbd import read_rgbd
 from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import read
 from wholepart.errors import InputError
@@ -59,9 +60,18 @@ def reopen(folder: Path, device: torch.device | str = "cpu") -> Reopened:
 
 
 def _photos(folder: Path, index: Index) -> SceneSet:
-    # Poses that `split` has computed move with the export.
-    data = folder / POSES if (folder / POSES).is_dir() else index["source"]["data"]
-    photos = read(data).subset([index["source"]["scene"]])
+    source = index["source"]
+    if "rgbd" in source:
+        pair = source["rgbd"]
+        photos = read_rgbd(
+            source["data"], pair["depth"], pair["intrinsics"], pair["depth_scale"], convention=pair["convention"]
+        )
+        if photos.rgbd(0) != pair:
+            raise InputError("the photo has changed")
+    else:
+        # Poses that `split` has computed move with the export.
+        data = folder / POSES if (folder / POSES).is_dir() else source["data"]
+        photos = read(data).subset([source["scene"]])
     if list(mask_files(Photos.of(photos)).values()) != index["masks"]:
         raise InputError("the photos have other names than the masks")
     return photos

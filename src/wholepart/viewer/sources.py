@@ -131,7 +131,8 @@ class SavedScene(Source):
             saved.scene, "as exported", name=self.title, view_names=saved.names, metres_per_unit=saved.metres_per_unit
         )
         if saved.photos is None:
-            return replace(original, note="Its photos were not found, so a new export's masks are for its own cameras.")
+            note = "Its photos were not found as they were, so a new export's masks are for its own cameras."
+            return replace(original, note=note)
         seen = saved.photos.shrunk(THUMBNAIL_SIDE).views([0], saved.observed, depth=False)[0]
         return replace(original, photos=saved.photos, thumbnails=_thumbnails(seen))
 

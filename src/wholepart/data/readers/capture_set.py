@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,6 +61,9 @@ class CaptureProvenance(Provenance):
 
     def scene_name(self, row: int) -> str | None:
         return self._scene_names[row] or None
+
+    def rgbd(self, row: int) -> dict[str, Any] | None:
+        return self.captures[row].rgbd
 
     def view_names(self, row: int) -> list[str]:
         """Photos that share a name, as those of a rig's cameras do, are told apart by the folders that they are in."""

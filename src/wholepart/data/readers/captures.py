@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -106,6 +107,8 @@ class Capture:
     """False where users often mistake the unit, so that it is worth checking against the poses."""
     count: int | None = None
     position: Float[ndarray, "K 3"] | None = None
+    rgbd: dict[str, Any] | None = None
+    """As `SceneSet.rgbd` gives it."""
 
     @property
     def has_cameras(self) -> bool:
