@@ -19,15 +19,15 @@ def main(out: Path) -> None:
     scene = wholepart.load("tabletop3d-toys").infer(capture[0].select([0, 3, 6]))
     wholepart.export(scene, out, photos=capture, force=True)
 
-    # A finger pushes the largest object towards the middle of the table, along the first axis of its box.
+    # A finger pushes the largest object towards the middle of the table, on its broad side.
     index = json.loads((out / "scene.json").read_text())  # This capture's world is in metres, as MuJoCo's is.
     up = np.array(index["support"]["normal"])
     table = np.array(index["support"]["point"])
     target = max((thing for thing in index["objects"] if thing["rests_on"] == [0]), key=lambda thing: thing["volume"])
     centre, axes, size = (np.array(target["oriented_box"][key]) for key in ("centre", "rotation", "size"))
-    direction = axes[:, 0] * np.sign(axes[:, 0] @ (table - centre))
+    direction = axes[:, 1] * np.sign(axes[:, 1] @ (table - centre))
     low_centre = centre - up * (up @ (centre - table) - 1.5 * FINGER_RADIUS)  # A high push would tip it over.
-    start = low_centre - direction * (size[0] / 2 + FINGER_RADIUS)
+    start = low_centre - direction * (size[1] / 2 + FINGER_RADIUS)
 
     spec = mujoco.MjSpec.from_file(str(out / "scene.xml"))
     spec.worldbody.add_body(name="finger", mocap=True, pos=start).add_geom(size=[FINGER_RADIUS, 0, 0])

@@ -106,6 +106,23 @@ def test_a_sample_from_the_occupancy_differs_on_outlines(model, scene, views):
     assert 0.6 < same_labels(model.infer(views, seed=0).render().label, scene.render().label) < 1
 
 
+def test_photos_alone_give_the_objects_and_refinement_improves_them(model, household):
+    rough, refined = (
+        wholepart.evaluate(
+            model.adjust(use_depth=False, iterations=iterations),
+            household.subset([0]),
+            observe=[0, 2, 4, 6, 8],
+            views=[1, 5],
+        )
+        for iterations in (0, 24)
+    )
+    assert refined["count"] == 1
+    assert refined["object_iou"] > 0.89
+    assert refined["amodal_iou"] > 0.89
+    assert refined["object_psnr"] > rough["object_psnr"] + 0.3 > 24.3
+    assert refined["fg_ari"] > rough["fg_ari"]
+
+
 def test_it_is_not_generative(model, views):
     for call in (model.sample, lambda: model.elbo(views)):
         with pytest.raises(InputError, match="not a generative model"):

@@ -55,7 +55,7 @@ def sheet(panels: Mapping[str, Tensor], side: int = TILE) -> Image.Image:
 def captioned(caption: str, part: Image.Image) -> Image.Image:
     """A sheet under a title."""
     picture = Image.new("RGB", (part.width, part.height + CAPTION), (244, 244, 244))
-    ImageDraw.Draw(picture).text((MARGIN, 4), caption, "black", ImageFont.load_default(16))
+    ImageDraw.Draw(picture).text((MARGIN, 1), caption, "black", ImageFont.load_default(16))
     picture.paste(part, (0, CAPTION))
     return picture
 
