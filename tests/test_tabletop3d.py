@@ -181,6 +181,13 @@ def test_swapped_cameras_do_not_fit(model, views, with_depth):
         assert not model.adjust(support=((0, 0, 0), (0, 0, 1))).infer(swapped).fit.ok
 
 
+def test_a_wrong_focal_length_is_named(model, household):
+    photos = changed(household[2].select(THREE), depth=None)
+    assert model.infer(photos).fit.ok
+    with pytest.warns(wholepart.MisfitWarning, match="the intrinsics do not fit"):
+        model.infer(changed(photos, intrinsics=photos.cameras.intrinsics * torch.tensor([1.4, 1.4, 1, 1])))
+
+
 @pytest.mark.parametrize("turns", [1, 2, 3])
 def test_up_is_found_however_the_photos_lie(views, turns):
     cameras = Pinholes.of(views.cameras)

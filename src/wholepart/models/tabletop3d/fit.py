@@ -7,7 +7,7 @@ from torch.nn.functional import grid_sample
 
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.volume_network import Volume
-from wholepart.scene import Fit
+from wholepart.scene import Cause, Fit
 from wholepart.scene3d.table import plane_hits
 
 MISFIT_LIMIT = 0.35
@@ -21,12 +21,14 @@ def measure_fit(
     is_judged: Float[Tensor, "V 1 H W"],
     volume: Volume,
     capture: Capture,
+    *,
+    is_lens_wrong: bool,
 ) -> Fit:
     """The error is the greater of two shares. `capture` is in the grid's frame.
 
     One is the share of the objects' pixels on which the scene's silhouettes and the image network's disagree. That
     network takes some of the room for objects, so it is heard only on the table and on the scene's objects. The other
-    is the share of the bare table's pixels whose sensed depth is not the table's.
+    is the share of the bare table's pixels whose sensed depth is not the table's. With a wrong lens the error is 1.
     """
     places, table_depth = plane_hits(capture.cameras)
     support = volume.support_logit.T.expand(len(capture), 1, -1, -1)
@@ -39,7 +41,10 @@ def measure_fit(
         is_bare = (is_heard & ~is_drawn & ~is_seen)[:, 0] & (capture.depth > 0)
         is_off = (capture.depth - table_depth).abs() > TABLE_TOLERANCE * table_depth
         error = error.maximum(_share(is_off & is_bare, is_bare, 1.0))
-    return Fit(torch.where(is_heard.any(), error, 1.0), torch.full_like(error, MISFIT_LIMIT))
+    if is_lens_wrong or not is_heard.any():
+        error = torch.ones_like(error)
+    cause = torch.tensor(Cause.LENS if is_lens_wrong else Cause.UNKNOWN, device=error.device)
+    return Fit(error, torch.full_like(error, MISFIT_LIMIT), cause)
 
 
 def _share(part: Bool[Tensor, "..."], whole: Bool[Tensor, "..."], slack: float) -> Float[Tensor, ""]:

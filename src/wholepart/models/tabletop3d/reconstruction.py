@@ -14,6 +14,7 @@ from wholepart.models.tabletop3d.colouring import Drawing, coloured
 from wholepart.models.tabletop3d.fit import measure_fit
 from wholepart.models.tabletop3d.grid import Grid, widened
 from wholepart.models.tabletop3d.grouping import group
+from wholepart.models.tabletop3d.lens_check import has_wrong_lens
 from wholepart.models.tabletop3d.locating import Look
 from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.refinement import Evidence, refined
@@ -45,6 +46,8 @@ def reconstruct(
     placement, features, volume = look.placement, look.features, look.volume
     objects = group(networks.grouping, volume, placement.holds)
 
+    is_lens_wrong = capture.depth is None and not draw and has_wrong_lens(capture, look)
+
     # From here on, all is in the grid's frame.
     capture = capture.transformed(placement.to_grid)
     noise = _smooth_noise(placement.grid, capture.image.device) if draw else None
@@ -67,7 +70,7 @@ def reconstruct(
             splats = refined(surfaces, evidence.first(REFINED_VIEWS), iterations, drawing).splats()
             drawing = Drawing.of(splats, capture.cameras)
         splats = coloured(splats, drawing, capture.image, evidence.backdrop, usable, COLOUR_ROUNDS if iterations else 1)
-    fit = measure_fit(drawing.cover(), foreground, is_judged, volume, capture)
+    fit = measure_fit(drawing.cover(), foreground, is_judged, volume, capture, is_lens_wrong=is_lens_wrong)
 
     splats = splats.transformed(splats.owner >= 0, to_canonical)
     # An object whose surface vanished at the finer resolution is absent. A scene keeps one row even if it is empty.
