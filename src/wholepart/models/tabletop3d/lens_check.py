@@ -21,7 +21,7 @@ def has_wrong_lens(capture: Capture, look: Look) -> bool:
     from_grid = look.placement.from_grid
     support = Plane.through(from_grid[:3, 3], from_grid[:3, 2])
     search = PlaneSearch(capture)
-    search = search.without(look.foreground(search.views.transformed(look.placement.to_grid))[0][:, 0] > 0.5)
+    search = search.without(look.object_mask(search.views))
     as_given = search.polished(support)[1]
     if as_given >= PROMISING:
         return False

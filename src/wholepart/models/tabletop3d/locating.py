@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from wholepart.errors import InputError
@@ -54,6 +54,10 @@ class Look:
         """The probability of an object at each pixel of a capture in the grid's frame, and 1 where that is known."""
         return at_own_pixels(self.features.foreground_logit.sigmoid(), self.features.views.cameras, capture.cameras)
 
+    def object_mask(self, capture: Capture) -> Bool[Tensor, "V H W"]:
+        """The pixels of a capture in the normalised frame that more likely show an object than not."""
+        return self.foreground(capture.transformed(self.placement.to_grid))[0][:, 0] > 0.5
+
 
 def locate(networks: Networks, capture: Capture, known: Known) -> tuple[Capture, Look]:
     """The last and closest look at a normalised capture, and the capture as that look had it."""
@@ -98,7 +102,7 @@ def _plane_in_photos(networks: Networks, capture: Capture, known: Known) -> tupl
     # out, and then the shadows and the table's edge place it.
     rough = first if first_agreement >= PROMISING else search.guess(first)
     survey = _survey(networks, capture, rough, known)
-    foreground = survey.foreground(search.views.transformed(survey.placement.to_grid))[0][:, 0] > 0.5
+    foreground = survey.object_mask(search.views)
     plane, agreement = search.without(foreground).near(rough.normal)
 
     # The cameras may be level, and the support not: a board that leans, or cameras that were all rolled alike.
