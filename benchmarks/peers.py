@@ -13,12 +13,12 @@ import time
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from tabletop3d import FIVE, THREE, seconds_for_a_scene
 from timing import finish, show
 from torch.nn.functional import interpolate
 
 import wholepart
+from wholepart.evaluation import metrics
 from wholepart.geometry.pinholes import Pinholes
 
 # These three are shares of the cameras' distance, which is about 0.8 m in `household`.
@@ -45,12 +45,11 @@ def masks_of(label: np.ndarray) -> np.ndarray:
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     both = first.astype(np.float32) @ second.astype(np.float32).T
-    return both / np.maximum(first.sum(1)[:, None] + second.sum(1) - both, 1)
+    return metrics.iou(both, first.sum(1), second.sum(1))
 
 
 def object_iou(true_label: np.ndarray, masks: np.ndarray) -> float:
-    table = overlaps(masks_of(true_label), masks)
-    return table[linear_sum_assignment(-table)].sum() / len(table)
+    return metrics.matched_iou(overlaps(masks_of(true_label), masks))
 
 
 def clustered(views: wholepart.Views, scene: wholepart.Scene3D, radius: float) -> np.ndarray:
