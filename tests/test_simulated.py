@@ -8,7 +8,7 @@ import torch
 from conftest import read_h5
 
 import wholepart
-from wholepart.data.generators import simulated
+from wholepart.data.generators import recipe, simulated
 
 pytest.importorskip("mujoco")
 pytest.importorskip("tyro")
@@ -52,7 +52,7 @@ def test_a_tabletop_has_what_was_asked_for_and_true_cameras(command, tmp_path):
 def test_jaco_is_generated_once_and_follows_its_seed(command, tmp_path, monkeypatch):
     pytest.importorskip("dm_control")
     monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
-    monkeypatch.setitem(simulated.SPLITS, "test", 3)
+    monkeypatch.setitem(recipe.SPLITS, "test", 3)
     made = wholepart.read("jaco").arrays(range(3))
     check_masks(made)
     assert misplacement(made, 1) < 0.6
@@ -60,6 +60,20 @@ def test_jaco_is_generated_once_and_follows_its_seed(command, tmp_path, monkeypa
     assert np.array_equal(read_h5(tmp_path / "two.h5")["image"], made["image"][:2])
     monkeypatch.delattr(simulated, "simulate")
     assert len(wholepart.read("jaco:test")) == 3
+
+
+@rendered
+def test_the_small_tabletop_has_large_objects_that_hide_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    monkeypatch.setitem(recipe.SPLITS, "val", 7)
+    made = wholepart.read("tabletop-small:val").arrays(range(7))
+    assert (made["image"].shape, set(made["count"].tolist())) == ((7, 10, 32, 32, 3), {2, 3})
+    assert (made["pose"] == made["pose"][0]).all()
+    check_masks(made)
+    whole = (made["amodal"] > 0).sum((3, 4))
+    visible = (made["label"][:, :, None] == np.arange(1, 4)[:, None, None]).sum((3, 4))
+    assert np.median(whole[whole > 0]) > 0.06 * 32**2
+    assert 0.15 < (visible < 0.75 * whole).any(2).mean() < 0.75
 
 
 def test_mistakes_and_a_missing_graphics_library_are_named(refused, tmp_path, monkeypatch):

@@ -80,7 +80,7 @@ def test_make_writes_the_named_set(command, refused, tmp_path):
     np.testing.assert_equal(a, b)
     assert (set(a["count"]), np.array_equal(a["image"], c["image"])) == ({1, 5}, False)
     refused("1 to 4 objects", "data", "make", "gray-shapes-separate", "--objects", 9, "--out", tmp_path / "d.h5")
-    refused("tabletop, gray-shapes", "data", "make", "clevr", "--out", tmp_path / "d.h5")
+    refused("tabletop, tabletop-small, gray-shapes", "data", "make", "clevr", "--out", tmp_path / "d.h5")
 
 
 @pytest.mark.parametrize(

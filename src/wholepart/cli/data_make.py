@@ -14,6 +14,7 @@ OPTIONS = {
     "toys": {"objects", "views", "size"},
     "jaco": {"views", "size"},
     "tabletop": {"objects", "views", "size", "shapes", "textures", "cameras"},
+    "tabletop-small": {"objects", "views", "size", "shapes", "textures", "cameras"},
 }
 
 
@@ -34,15 +35,15 @@ def make(
     """Generate a set, with all its masks.
 
     Args:
-        name: toys, jaco, tabletop, or a sprite set such as rgb3-mnist:train. Without a split, the test split.
+        name: toys, jaco, tabletop, tabletop-small, or a sprite set such as rgb3-mnist:train. By default its test split.
         out: FILE.h5.
         scenes: How many. By default as many as the split has.
-        objects: The counts to choose from. By default the split's, 3 to 6 on the tabletop, and 0 to 25 toys.
+        objects: The counts to choose from. By default the set's: 3 to 6 on the tabletop, and 0 to 25 toys.
         shapes: Tabletop: some of cube, sphere and cylinder (the default), capsule and ellipsoid.
         textures: Tabletop: some of plain (the default), checker, stripes and dots.
         cameras: Tabletop: ring, which is the same in every scene (the default), or free.
         views: Not for sprites: of each scene. By default 10.
-        size: Not for sprites: WIDTHxHEIGHT. By default 256x192 for toys, and otherwise 64x64.
+        size: Not for sprites: WIDTHxHEIGHT. By default 256x192 for toys, 32x32 for tabletop-small, else 64x64.
         seed: Another seed gives other scenes.
     """
     target = ResultFile(out, "data make", force=force, suffixes=SCENE_SUFFIXES)
@@ -66,12 +67,13 @@ def make(
         made = sprites.read_sprites(kind, split, scenes=scenes, seed=seed, **options)
         write_set(target, made)
         scenes = len(made)
-    else:
+    elif kind in toy_set.NAMES:
         scenes = recipe.SPLITS[split] if scenes is None else scenes
-        if kind in toy_set.NAMES:
-            write_set(target, toy_set.ToySet(toy_set.ToyRecipe(split, scenes, seed, **options)))
-        else:
-            simulated.simulate(recipe.Recipe(kind, split, scenes, seed, **options), target)
+        write_set(target, toy_set.ToySet(toy_set.ToyRecipe(split, scenes, seed, **options)))
+    else:
+        chosen = recipe.Recipe.of(kind, split, scenes, seed, **options)
+        simulated.simulate(chosen, target)
+        scenes = chosen.scenes
     print(f"wrote {scenes} scenes to {out}")
 
 

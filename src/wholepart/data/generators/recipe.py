@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from wholepart.data.layout import MAX_SCENES
 from wholepart.errors import InputError
 
-SPLITS = {"train": 1000, "test": 200}
+SPLITS = {"train": 1000, "test": 200, "val": 200}  # A split's place in this order seeds its scenes.
+SMALL = "tabletop-small"
+SMALL_TRAINING_SCENES = 5000  # The published networks know no geometry, so they would learn fewer by heart.
 CHOICES = {
-    "name": ("jaco", "tabletop"),
+    "name": ("jaco", "tabletop", SMALL),
     "shapes": ("cube", "sphere", "cylinder", "capsule", "ellipsoid"),
     "textures": ("plain", "checker", "stripes", "dots"),
     "cameras": ("ring", "free"),
@@ -31,7 +34,7 @@ class Recipe:
     size: Sequence[int] = (64, 64)
     """(height, width)."""
     objects: Sequence[int] = (3, 4, 5, 6)
-    """The counts to choose from. This and the rest are for the tabletop alone."""
+    """The counts to choose from. This and the rest are for the tabletops alone."""
     shapes: Sequence[str] = ("cube", "sphere", "cylinder")
     textures: Sequence[str] = ("plain",)
     cameras: str = "ring"
@@ -43,6 +46,15 @@ class Recipe:
                 raise InputError(f"choose the {name} from {', '.join(known)}, not {given}")
         check_sizes(self.scenes, self.views, self.size, self.seed)
         _check_range("objects", self.objects, MAX_OBJECTS)
+
+    @staticmethod
+    def of(name: str, split: str, scenes: int | None = None, seed: int = 0, **choices: Any) -> "Recipe":
+        """That of a named set, with some of its choices changed."""
+        if scenes is None:
+            scenes = SMALL_TRAINING_SCENES if (name, split) == (SMALL, "train") else SPLITS[split]
+        if name == SMALL:
+            choices = {"size": (32, 32), "objects": (2, 3), "shapes": CHOICES["shapes"]} | choices
+        return Recipe(name, split, scenes, seed, **choices)
 
     @property
     def record(self) -> np.dtype:

@@ -1,4 +1,4 @@
-"""Writes the sets that MuJoCo renders, on one process for each core, and keeps the named set ``jaco``."""
+"""Writes the sets that MuJoCo renders, on one process for each core, and keeps the named ones."""
 
 import json
 import os
@@ -17,13 +17,13 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
-from wholepart.data.generators.recipe import SPLITS, Recipe
+from wholepart.data.generators.recipe import CHOICES, Recipe
 from wholepart.data.scene_file import read_scene_file, write_scene_file
 from wholepart.data.scene_set import NAMED_SET, SceneSet
 from wholepart.errors import InputError
 from wholepart.files import Target
 
-NAMES = ("jaco",)
+NAMES = CHOICES["name"]
 EDITION = 1  # in a cached file's name; raised when a named set's scenes change
 
 
@@ -34,7 +34,7 @@ def read_simulated(name: str, split: str) -> SceneSet:
         with FileLock(path.with_suffix(".lock")):
             if not path.is_file():
                 print(f"generating {name}:{split}, once, into {path}", file=sys.stderr)
-                simulate(Recipe(name, split, SPLITS[split]), path)
+                simulate(Recipe.of(name, split), path)
     scenes = read_scene_file(path)
     scenes.name = f"{name}:{split}"
     scenes.kind = NAMED_SET
