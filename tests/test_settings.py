@@ -18,6 +18,7 @@ from wholepart.runs.record import Record
         ("welis", "fast", {"geco": False, "geco_target": 0.01}, "geco_target has no effect when geco is False"),
         ("welis", "fast", {"prior": "none", "prior_components": 3}, "no effect when prior is none"),
         ("welis", "fast", {"prior_training": "joint", "prior_share": 0.5}, "no effect when prior_training is joint"),
+        ("mulmon", "fast", {"decoder_channels": 8}, "decoder_channels has no effect when networks is fast"),
         ("mulmon", "paper", {"slot_beta": 0.1}, "slot_beta has no effect when networks is paper"),
         ("gmioo", "paper", {"sharpen": True}, "sharpen has no effect when networks is paper"),
         ("gmioo", "fast", {"textured": True, "collages": 8}, "collages has no effect when textured is True"),

@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from conftest import DEVICE
 
 import wholepart
 from wholepart import Cameras, InputError, Views
+from wholepart.models import MODELS
 from wholepart.models.rig import Rig
 from wholepart.models.slots.fast.landmarks import Landmarks, triangulate
 from wholepart.models.slots.training import mean_over_iterations
@@ -47,6 +50,39 @@ def test_the_paper_recipe(paper):
     assert paper.prior not in stages[0].modules
     assert stages[1].modules == [paper.prior]
     np.testing.assert_allclose(mean_over_iterations(torch.eye(5).unbind()), np.arange(1, 6) / 15)
+
+
+@pytest.mark.parametrize("name", ["welis", "mulmon"])
+def test_the_small_preset_changes_only_sizes_and_the_schedule(name):
+    whole, small = (asdict(MODELS[name].preset(preset)) for preset in ("paper", "paper-small"))
+    changed = {setting for setting in whole if whole[setting] != small[setting]} - {"geco_target"}
+    assert changed == {"resolution", "decoder_channels", "slots", "batch", "queries", "lr", "default_steps"}
+
+
+def test_the_best_guess_refines_as_training_does_with_a_gradient_for_each_log_variance(clevr):
+    views = clevr[:1].select([0, 5])
+    model = WeLIS(PRESETS["paper-small"].changed({"resolution": 8}), Rig.of(views.cameras, views.cameras))
+    gradients = []
+    model.refinement_network.register_forward_pre_hook(lambda module, inputs: gradients.append(inputs[1]))
+    assert torch.equal(model.infer(views).latent, model.infer(views).latent)
+    assert torch.stack(gradients)[..., model.config.latent :].all()
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper-small"])
+def test_joint_training_first_differs_from_separate_training_only_by_the_slots_kl(preset, clevr):
+    views = clevr[:2].select([0, 3, 6])
+    configs = (PRESETS[preset].changed({"resolution": 8, "prior_training": how}) for how in ("separate", "both"))
+    rig = Rig.of(views.cameras, views.cameras)
+    apart, joint = (MODELS["welis"].model_class(config)(config, rig) for config in configs)
+    for a, b in zip(apart.stages(), joint.stages(), strict=True):
+        assert (a.name, a.share, a.objective.__name__, a.views) == (b.name, b.share, b.objective.__name__, b.views)
+    assert joint.prior in joint.stages()[-2].modules
+
+    with torch.no_grad():
+        episode = joint.episode(views)
+        a, b = (model.terms(episode, step=1000) for model in (apart, joint))
+    assert a.loss == b.loss
+    assert a.kl == episode.posterior.of_global.kl.mean() < b.kl
 
 
 @pytest.mark.unchecked_shapes

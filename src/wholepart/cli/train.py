@@ -26,7 +26,7 @@ class Job:
     out: Path
     """The run folder."""
     preset: str | None = None
-    """fast (the default), or paper."""
+    """fast (the default), or paper; welis and mulmon also have paper-small."""
     minutes: float | None = None
     """Wall time for the whole job, over all stages and resumes."""
     steps: int | None = None

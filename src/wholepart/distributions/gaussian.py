@@ -38,6 +38,10 @@ class Gaussian:
         """A reparameterised sample, its noise scaled by `temperature`."""
         return self.mean + temperature * (0.5 * self.log_variance).exp() * torch.randn_like(self.mean)
 
+    def at(self, noise: Tensor) -> Tensor:
+        """The sample that this standard normal noise gives."""
+        return self.mean + (0.5 * self.log_variance).exp() * noise
+
     def log_prob(self, value: Tensor) -> Tensor:
         return -0.5 * (LOG_2PI + self.log_variance + (value - self.mean).square() * (-self.log_variance).exp()).sum(-1)
 

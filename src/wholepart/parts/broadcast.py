@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-CHUNK = 14  # codes decoded at once on a CPU: few enough to stay in cache
+CHUNK_VALUES = 14 * 32 * 70**2  # of a layer's output that a CPU computes at once: few enough to stay in cache
 
 
 class BroadcastDecoder(nn.Module):
@@ -14,11 +14,11 @@ class BroadcastDecoder(nn.Module):
 
     grid: Float[Tensor, "2 H+8 W+8"]
 
-    def __init__(self, latent: int, size: tuple[int, int]) -> None:
+    def __init__(self, latent: int, size: tuple[int, int], channels: int = 32) -> None:
         super().__init__()
-        self.first = nn.Conv2d(latent + 2, 32, 3)
-        hidden = [module for _ in range(3) for module in (nn.Conv2d(32, 32, 3), nn.ReLU(inplace=True))]
-        self.rest = nn.Sequential(nn.ReLU(inplace=True), *hidden, nn.Conv2d(32, 4, 1))
+        self.first = nn.Conv2d(latent + 2, channels, 3)
+        hidden = [module for _ in range(3) for module in (nn.Conv2d(channels, channels, 3), nn.ReLU(inplace=True))]
+        self.rest = nn.Sequential(nn.ReLU(inplace=True), *hidden, nn.Conv2d(channels, 4, 1))
         rows, columns = (torch.linspace(-1, 1, side + 8) for side in size)
         self.register_buffer("grid", torch.stack(torch.meshgrid(columns, rows, indexing="xy")), persistent=False)
 
@@ -35,6 +35,8 @@ class BroadcastDecoder(nn.Module):
         with torch.autocast("cuda", torch.bfloat16) if in_bfloat16 else nullcontext():
             maps = [  # channels last in memory
                 self.rest(part[..., None, None] + from_grid[None].permute(0, 3, 1, 2))
-                for part in from_code.split(CHUNK if code.is_cpu else len(from_code))
+                for part in from_code.split(
+                    max(1, CHUNK_VALUES // from_grid.numel()) if code.is_cpu else len(from_code)
+                )
             ]
-        return torch.cat(maps).float().unflatten(0, code.shape[:-1])
+        return torch.cat(maps).to(code.dtype).unflatten(0, code.shape[:-1])

@@ -70,7 +70,7 @@ def train(
     Args:
         model: Its name, such as ``"welis"``.
         data: A scene file, a named set, or any Dataset or list of `Views`.
-        preset: ``"fast"`` (the default) or ``"paper"``.
+        preset: ``"fast"`` (the default) or ``"paper"``; for ``welis`` and ``mulmon`` also ``"paper-small"``.
         minutes, steps: The budget, as a total over all stages and resumes. By default the preset's.
         seed: By default 0. The same seed and `steps` give the same weights on the same CPU and thread count.
         resume: Go on from the last checkpoint in `out`, or start afresh if nothing has been trained there.

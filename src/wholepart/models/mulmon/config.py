@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from wholepart.models.slots.config import ONLY_FAST, PAPER, SlotConfig
+from wholepart.models.slots.config import ONLY_FAST, PAPER, SMALL, SlotConfig
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,5 @@ class MulMONConfig(SlotConfig):
 PRESETS = {
     "fast": MulMONConfig(iterations=3),
     "paper": MulMONConfig(**PAPER, default_steps=300_000),
+    "paper-small": MulMONConfig(**(PAPER | SMALL), default_steps=30_000),
 }

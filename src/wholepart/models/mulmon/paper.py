@@ -182,7 +182,7 @@ class MulMON(SlotModel):
         viewpoint_size = self.rig.viewpoint_size
         self.lambda_0 = nn.Parameter(torch.randn(2 * latent) - 0.5)
         embedding = mlp(viewpoint_size, 128, viewpoint_size, activation=nn.ReLU)
-        self.decoder = ProjectedBroadcastDecoder(latent, viewpoint_size, self.size, embedding)
+        self.decoder = ProjectedBroadcastDecoder(self.config, viewpoint_size, self.size, embedding)
         self.refinement_network = RefinementNetwork(latent, self.size)
 
     # The generative model, equation M1.
@@ -227,7 +227,7 @@ class MulMON(SlotModel):
         def evaluate(i: int, parameters: Tensor) -> tuple[Tensor, Layers]:
             """Equation M3."""
             q = Gaussian.of(parameters)
-            z = q.sample() if noise is None else q.mean + (0.5 * q.log_variance).exp() * noise[i]
+            z = q.sample() if noise is None else q.at(noise[i])
             # Where the first posterior is the prior, the gradient must pass through both, and so cancel.
             p = q if i == 0 and prior is start else Gaussian.of(prior)
             kl = (q.log_prob(z) - p.log_prob(z)).sum(1)
@@ -257,11 +257,6 @@ class MulMON(SlotModel):
     ) -> tuple[Float[Tensor, "B K C"], LSTMState]:
         """The change to the parameters. The LSTM's state starts as None in each view."""
         return self.refinement_network(parameters, gradient, inputs, state)
-
-    def best_guess_noise(self) -> Float[Tensor, "L K Z"]:
-        """All slots start alike, and only noise tells them apart. So even the best guess has noise, but fixed."""
-        shape = self.config.iterations, self.config.slots, self.config.latent
-        return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
 
     def _infer(self, views: Views, *, draw: bool) -> SlotScene:
         slots, _ = self.posterior(self.observe(views), noise=None if draw else self.best_guess_noise())

@@ -14,7 +14,10 @@ class SlotConfig(Config):
     """The base of the configs of `SlotModel`."""
 
     adjustable: ClassVar = ("iterations", "temperature")
-    requires: ClassVar[Mapping[str, Any]] = dict.fromkeys(("pixels", "pixel_price", "object_price"), ONLY_FAST)
+    requires: ClassVar[Mapping[str, Any]] = {
+        **dict.fromkeys(("pixels", "pixel_price", "object_price"), ONLY_FAST),
+        "decoder_channels": {"networks": ("paper",)},
+    }
 
     networks: Literal["fast", "paper"] = "fast"
     """Which model and optimiser to use: the published ones, or our variant that learns in minutes."""
@@ -22,6 +25,8 @@ class SlotConfig(Config):
     """Mixture components, the background included."""
     latent: int = bounded(16, 12, 512)
     """Size of a slot's latent."""
+    decoder_channels: int = bounded(32, 4, 512)
+    """Width of the spatial broadcast decoder, which takes most of a step's time (paper networks)."""
     sigma: float = bounded(0.1, 0.005, 1)
     """Standard deviation of a colour."""
     per_channel: bool = False
@@ -63,4 +68,14 @@ PAPER: dict[str, Any] = {
     "pixel_price": 0.0,
     "object_price": 0.0,
     "temperature": 1.0,
+}
+
+# What `paper-small` changes in it, so that a CPU can train on `tabletop-small`: a width, the slots and the schedule.
+SMALL: dict[str, Any] = {
+    "resolution": 32,  # That of the set, whose images would otherwise be enlarged.
+    "decoder_channels": 16,
+    "slots": 4,  # As published, one for each object of the fullest scene, and one for the background.
+    "batch": 4,
+    "queries": 3,  # Their term is a mean, so fewer of them leave the expected loss as it is.
+    "lr": 5e-4,
 }

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from wholepart.images import read_maps
+from wholepart.models.slots.config import SlotConfig
 from wholepart.parts.broadcast import BroadcastDecoder
 from wholepart.parts.layers import mlp
 from wholepart.rendering.mixture import Layers
@@ -39,13 +40,14 @@ class ProjectedBroadcastDecoder(SlotDecoder):
 
     has_background_slot = False
 
-    def __init__(self, latent: int, viewpoint_size: int, size: tuple[int, int], embedding: nn.Module) -> None:
+    def __init__(self, config: SlotConfig, viewpoint_size: int, size: tuple[int, int], embedding: nn.Module) -> None:
         """`embedding` turns a viewpoint into as many numbers for the projector."""
         super().__init__()
+        latent = config.latent
         self.presence_size = size
         self.embedding = embedding
         self.projector = mlp(latent + viewpoint_size, 512, latent, activation=nn.ReLU)
-        self.broadcast = BroadcastDecoder(latent, size)
+        self.broadcast = BroadcastDecoder(latent, size, config.decoder_channels)
 
     def for_views(self, viewpoint: Float[Tensor, "B V D"], pixels: Pixels) -> Decode:
         """It also takes slots (B, V, K, Z) that differ by view."""

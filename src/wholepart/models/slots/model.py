@@ -75,6 +75,15 @@ class SlotModel(Model):
         """The pixels on which refinement and the objective compute the likelihood."""
         return all_pixels(observation.image)
 
+    def best_guess_noise(self) -> Float[Tensor, "L K Z"]:
+        """The fixed noise with which the best guess samples the slots while it refines them.
+
+        The published networks cannot do without noise. Their slots start alike, so that only noise tells them apart.
+        And at a mean the log-variances have no gradient, which is an input that training never shows them.
+        """
+        shape = self.config.iterations, self.config.slots, self.config.latent
+        return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+
     def scored(self, layers: Layers, pixels: Pixels) -> Decoding:
         """Under the spatial Gaussian mixture, which is WeLIS's equation 2."""
         assert pixels.colour is not None

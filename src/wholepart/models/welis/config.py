@@ -1,13 +1,13 @@
 """WeLIS's settings. The defaults are the ``fast`` preset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from wholepart.models.config import bounded
-from wholepart.models.slots.config import PAPER, SlotConfig
+from wholepart.models.slots.config import PAPER, SMALL, SlotConfig
 
 _WITH_A_PRIOR = {"prior": ("transformer", "mlp", "joint-mlp")}
-_TRAINED_SEPARATELY = {"prior_training": ("separate",)}
+_TRAINED_SEPARATELY = {"prior_training": ("separate", "both")}
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class WeLISConfig(SlotConfig):
 
     prior: Literal["transformer", "mlp", "joint-mlp", "none"] = "transformer"
     """The Structured Prior: a Transformer, an MLP on each slot, an MLP on all slots, or none."""
-    prior_training: Literal["separate", "joint"] = "separate"
-    """Train the Structured Prior in a stage of its own, or together with the rest."""
+    prior_training: Literal["separate", "joint", "both"] = "separate"
+    """Train the Structured Prior in a stage of its own, together with the rest, or first together and then alone."""
     prior_share: float = bounded(0.15, 0.01, 0.9)
     """That stage's part of the budget."""
     prior_components: int = bounded(40, 1, 256)
@@ -47,7 +47,11 @@ class WeLISConfig(SlotConfig):
 
     @property
     def has_prior_stage(self) -> bool:
-        return self.prior != "none" and self.prior_training == "separate"
+        return self.prior != "none" and self.prior_training != "joint"
+
+    @property
+    def has_joint_prior(self) -> bool:
+        return self.prior != "none" and self.prior_training != "separate"
 
 
 PRESETS = {
@@ -61,3 +65,5 @@ PRESETS = {
         prior_components=1,
     ),
 }
+# GECO's target is the error of `tabletop-small`'s true masks, each painted in its mean colour.
+PRESETS["paper-small"] = replace(PRESETS["paper"], **SMALL, default_steps=33_000, geco_target=0.003)

@@ -79,6 +79,10 @@ class FastWeLIS(WeLIS):
         slots, decodings = self.refined_slots(initial, context, observation, pixels, sample=sample, training=training)
         return Posterior(of_global, initial, slots, decodings)
 
+    def best_guess_noise(self) -> Float[Tensor, "L K Z"]:
+        """None is needed: each slot starts at a proposal of its own, with a narrow posterior."""
+        return torch.zeros_like(super().best_guess_noise())
+
     def initial_slots(self, global_latent: Float[Tensor, "B G"]) -> Float[Tensor, "B K C"]:
         return self.sequential_encoder(global_latent, self.decoder.anchors)[0]
 

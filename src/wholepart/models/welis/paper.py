@@ -205,7 +205,7 @@ class WeLIS(SlotModel):
         self.global_encoder = GlobalEncoder(config.global_latent, viewpoint_size, self.size)
         self.sequential_encoder = SequentialEncoder(config.slots, config.latent, config.global_latent)
         self.refinement_network = RefinementNetwork(config.latent, config.global_latent)
-        self.decoder = ProjectedBroadcastDecoder(config.latent, viewpoint_size, self.size, nn.Identity())  # Table 7
+        self.decoder = ProjectedBroadcastDecoder(config, viewpoint_size, self.size, nn.Identity())  # Table 7
 
     def build_prior(self) -> StructuredPrior:
         return StructuredPrior(self.config)
@@ -232,7 +232,7 @@ class WeLIS(SlotModel):
             return GaussianMixture(torch.zeros_like(initial[..., :1]), Gaussian.of(initial[:, :, None]))
         return self.prior(initial)
 
-    # Inference. Without `sample`, every latent takes its mean.
+    # Inference. Without `sample`, z^g and z^L take their means, and refinement has fixed noise.
 
     def posterior(self, observation: Observation, *, sample: bool, training: bool = False) -> Posterior:
         """Equation 3: q(z^g | X) q(z | z^g). Each slot's refinement is also told z^g's parameters before the flow."""
@@ -266,12 +266,13 @@ class WeLIS(SlotModel):
     ) -> tuple[Gaussian, list[Decoding]]:
         """Equation 6, L - 1 times: iterative amortised inference. In `training` it also gives each decoding."""
         decode = self.decoder.for_views(observation.viewpoint, pixels)
+        noise = None if sample else self.best_guess_noise()
         decodings = []
 
         def evaluate(iteration: int, parameters: Tensor) -> tuple[Tensor, None]:
             """Equation 10, negated, as a mean over the observed views."""
             q = Gaussian.of(parameters)
-            decoding = self.scored(decode(q.sample() if sample else q.mean), pixels)
+            decoding = self.scored(decode(q.sample() if noise is None else q.at(noise[iteration])), pixels)
             if training:
                 decodings.append(decoding)
             return mean_over_views(decoding.nll, observation.valid), None
@@ -304,7 +305,7 @@ class WeLIS(SlotModel):
         """Section 3.3's separate training: first all but the Structured Prior, and then that alone."""
         config = self.config
         prior_share = config.prior_share if config.has_prior_stage else 0
-        modules = [module for module in self.children() if not (config.has_prior_stage and module is self.prior)]
+        modules = [module for module in self.children() if config.has_joint_prior or module is not self.prior]
         scenes = Stage(
             "scenes",
             modules,
@@ -342,9 +343,10 @@ class WeLIS(SlotModel):
         posterior = episode.posterior
         loss = episode.total(lambda decoding: decoding.nll)
         kl = posterior.of_global.kl
-        if self.prior is not None and not config.has_prior_stage:  # Joint training has beta_2 = beta_1, and else 0.
+        if config.has_joint_prior:  # Joint training has beta_2 = beta_1, and else 0.
             kl = kl + self.slot_kl(posterior)
-        elif config.slot_beta:  # The paper has no such term, and its preset sets this to 0.
+        # The paper has no such term, and its preset sets its weight to 0.
+        if config.slot_beta and (config.has_prior_stage or self.prior is None):
             loss = loss + ramp_at(step) * config.slot_beta * posterior.slots.kl().sum(1)
 
         def error(decoding: Decoding, views: slice) -> Tensor:
