@@ -14,7 +14,8 @@ from wholepart.models.rig import Rig
 
 # tabletop3d learns only from procedural scenes, so tests/test_tabletop3d.py holds it to this contract.
 FROM_IMAGES = {name: family for name, family in MODELS.items() if not family.model_class().learns_from_geometry}
-PRESETS = [(name, preset, {}) for name, family in FROM_IMAGES.items() for preset in family.presets]
+EVERY_PRESET = [(name, preset, {}) for name, family in FROM_IMAGES.items() for preset in family.presets]
+PRESETS = [case for case in EVERY_PRESET if case[1] != "paper-small"]  # That one has the code of `paper`.
 WELIS_VARIANTS = [
     {"flows": 0},
     {"experts": "mean"},
@@ -81,7 +82,7 @@ def untrained_model(case, views, resolution=16):
     return MODELS[name].model_class(config)(config, Rig.of(views.cameras, views.cameras)).to(DEVICE)
 
 
-@pytest.mark.parametrize("case", PRESETS + VARIANTS, ids=name_of)
+@pytest.mark.parametrize("case", EVERY_PRESET + VARIANTS, ids=name_of)
 def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
     model = untrained_model(case, views)
     views, untrained = taken(model, views).to(DEVICE), {parameter: name for name, parameter in model.named_parameters()}
@@ -103,7 +104,8 @@ def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
                         untrained.pop(parameter, None)
     assert not list(untrained.values())
     assert model.sample(2).render().image.isfinite().all()
-    assert model.elbo(views).isfinite().all()
+    (likelihood,) = model.likelihood_scores(views).values()
+    assert likelihood.isfinite().all()
 
 
 @pytest.mark.parametrize("case", PRESETS, ids=name_of)
@@ -185,7 +187,7 @@ def test_the_grad_mode_decides_whether_there_are_gradients_and_changes_no_value(
         scene = model(views)
         if scene.is_flat:  # A barely trained nem finds no object, and its background has no weights.
             scene = replace(scene, presence=torch.ones_like(scene.presence))
-        return {"latent": scene.latent, "image": scene.render().image, "elbo": model.elbo(views)}
+        return {"latent": scene.latent, "image": scene.render().image, **model.likelihood_scores(views)}
 
     with torch.no_grad():
         frozen = outputs()

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal, kl_divergence
 
-from wholepart import Views
+from wholepart import InputError, Views, evaluate
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.distributions.stick_breaking import stick_breaking_kl, unordered_presence_kl
 from wholepart.models import MODELS
@@ -190,4 +190,8 @@ def test_nem_gives_the_likelihood_of_its_fitted_mixture_and_pays_nothing_for_the
     means = model.component_mean(scenes.latent.flatten(0, 1)).unflatten(0, (2, 3)).permute(0, 3, 4, 1, 2)
     components = Independent(Normal(means + scenes.background_latent[:, None, None, None], 0.25), 1)
     mixture = MixtureSameFamily(Categorical(torch.ones(means.shape[:4])), components)
-    assert_same_nats(model.elbo(views, seed=1), mixture.log_prob(views.image[:, 0]).sum((1, 2)))
+    assert_same_nats(model.fitted_log_likelihood(views, seed=1), mixture.log_prob(views.image[:, 0]).sum((1, 2)))
+    assert model.fitted_log_likelihood(views[0]).shape == ()
+    with pytest.raises(InputError, match="call fitted_log_likelihood"):
+        model.elbo(views)
+    assert {"elbo", "fitted_log_likelihood"} & evaluate(model, views).means.keys() == {"fitted_log_likelihood"}

@@ -29,6 +29,7 @@ from wholepart.views import Views
 # What the model sees, of which scenes; and in turn the cameras to render, their truth, and those views' numbers (S, V).
 Task = tuple[Views, Sequence[int], Iterable[tuple[Cameras, Arrays, np.ndarray]]]
 
+NAME_WIDTH = 14  # of the printed column of the scores' names, at least
 LISTED_VIEWS = 16  # More are written as ranges.
 MASKS = ("valid", "ignore")  # The fields of the truth that say what is not to be scored.
 
@@ -78,7 +79,8 @@ class Report:
 
     def __str__(self) -> str:
         errors = {name: f" +- {error:.5f}" for name, error in self.standard_errors.items()}
-        lines = [f"{name:<14}{mean:>12.5f}{errors.get(name, '')}" for name, mean in self.means.items()]
+        width = max([NAME_WIDTH, *map(len, self.means)])
+        lines = [f"{name:<{width}}{mean:>12.5f}{errors.get(name, '')}" for name, mean in self.means.items()]
         if self.counts:
             predicted = sorted({found for _, found in self.counts})
             lines.append("\ncounted as    " + "".join(f"{found:>7}" for found in predicted))
@@ -160,7 +162,8 @@ def evaluate(
 ) -> Report:
     """Scores `views`: by default those that were not observed, or all if there are none.
 
-    The `elbo` is that of the observed views, and takes a second inference. Only a generative model has one.
+    The `elbo` is that of the observed views, and takes a second inference. Only a generative model has one,
+    and ``nem`` gives its `fitted_log_likelihood` instead.
     A model of single images is scored on the observed views, each of which counts as a scene.
     """
     scenes = read(data)
@@ -176,12 +179,12 @@ def evaluate(
         for seen, seen_rows, truths in tasks(model, scenes, rows, observed, scored):
             scene = findings.infer(seen, seen_rows)
             scores = scoring.add((scene_arrays(scene, cameras, names), true, some) for cameras, true, some in truths)
-            if elbo and model.generative:
-                with torch.no_grad():
-                    bounds = model.elbo(seen, seed=rows.start).tolist()
-                for row, bound in zip(scores, bounds, strict=True):
+            with torch.no_grad():
+                likelihoods = model.likelihood_scores(seen, seed=rows.start) if elbo else {}
+            for name, values in likelihoods.items():
+                for row, value in zip(scores, values.tolist(), strict=True):
                     if row:  # A scene that has no view to score is not counted.
-                        row["elbo"] = bound
+                        row[name] = value
     report = scoring.report(scored, scored if model.single_view else observed)
     findings.warn()
     if part := _trained_part(model, data, scenes):

@@ -202,6 +202,10 @@ class Model(nn.Module, ABC):
             elbo = self._elbo(batch)
         return elbo[0] if views.batch_size is None else elbo
 
+    def likelihood_scores(self, views: Views, *, seed: int = 0) -> dict[str, Tensor]:
+        """What `evaluate` reports of how likely each scene's views are, by name."""
+        return {"elbo": self.elbo(views, seed=seed)} if self.generative else {}
+
     def forward(self, views: Views) -> Scene:
         """The best guess, as from `infer`, but with gradients if the caller's grad mode has them."""
         with self._using(None, grad=torch.is_grad_enabled()):

@@ -11,7 +11,7 @@ from wholepart.models.layered.config import LayeredConfig
 class NEMConfig(LayeredConfig):
     """The settings of `NEM` and `FastNEM`."""
 
-    adjustable: ClassVar = ("slots", "iterations", "temperature")
+    adjustable: ClassVar = ("slots", "iterations", "min_area", "temperature")
 
     networks: Literal["fast", "paper"] = "fast"
     """Which model and optimiser to use: the convolutional RNN-EM, or our variant that learns in minutes."""

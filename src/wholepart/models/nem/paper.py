@@ -16,6 +16,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from wholepart.errors import InputError
 from wholepart.models.base import Recipe, Stage, Terms
 from wholepart.models.layered.model import Found, LayeredModel
 from wholepart.models.layered.scene import Stack
@@ -43,7 +44,7 @@ class Components:
 
 
 class NEM(LayeredModel):
-    """The ``paper`` preset of ``nem``. Its components are parameters, so its `elbo` is a likelihood and no bound."""
+    """The ``paper`` preset of ``nem``. Its components are parameters, with no prior, so it has no ELBO."""
 
     name = "nem"
     config: NEMConfig
@@ -149,16 +150,26 @@ class NEM(LayeredModel):
             losses.append((intra + self.config.pull * inter).sum((1, 2, 3)) / 2)
         return Terms(torch.stack(losses).mean(), error=intra.sum() / image.numel())
 
-    def _elbo(self, views: Views) -> Float[Tensor, " B"]:
+    # Scoring.
+
+    def fitted_log_likelihood(self, views: Views, *, seed: int = 0) -> Float[Tensor, "*B"]:
         """Equation N4: the log-likelihood of the mixture that has been fitted to the image, with equal weights.
 
         This is no lower bound on the evidence. The components have no prior, so nothing is paid for fitting them.
         """
-        image = self.images(views)
         sigma = self.config.sigma
-        *_, components = self.steps(image - _prior_colour(image), sample=True)
-        log_densities = components.squared_error / (-2 * sigma**2) - 3 * log_normaliser(sigma)  # (B, K, H, W)
-        return (log_densities.logsumexp(1) - math.log(self.config.slots)).sum((1, 2))
+        with self._using(seed, grad=torch.is_grad_enabled()):
+            image = self.images(self._admit(views))
+            *_, components = self.steps(image - _prior_colour(image), sample=True)
+            log_densities = components.squared_error / (-2 * sigma**2) - 3 * log_normaliser(sigma)  # (B, K, H, W)
+            total = (log_densities.logsumexp(1) - math.log(self.config.slots)).sum((1, 2))
+        return total[0] if views.batch_size is None else total
+
+    def likelihood_scores(self, views: Views, *, seed: int = 0) -> dict[str, Tensor]:
+        return {"fitted_log_likelihood": self.fitted_log_likelihood(views, seed=seed)}
+
+    def _elbo(self, views: Views) -> Tensor:
+        raise InputError("nem's components have no prior, so it has no ELBO; call fitted_log_likelihood instead")
 
     # Reading objects off the components. The source has no notion of presence, so this rule is ours.
 
