@@ -1,5 +1,7 @@
+import json
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +13,10 @@ import wholepart
 from wholepart import InputError
 from wholepart.evaluation import frechet
 from wholepart.evaluation.probe import probe
-from wholepart.experiments import figures, inference, welis_paper
+from wholepart.experiments import figures, generation, inference, welis_paper
 from wholepart.experiments.plan import Plan, Run, slug
 from wholepart.experiments.tables import summary
+from wholepart.experiments.verdicts import Claim, verdicts
 from wholepart.sheets import CAPTION, GAP, MARGIN, TILE, colour_labels
 from wholepart.training.schedule import Budget
 
@@ -59,6 +62,42 @@ def test_the_probe_reads_what_is_linear_and_nothing_else():
 def test_a_summary_has_the_standard_error_over_seeds():
     assert summary([{"a": 1}, {"a": 2}, {"a": 6}, {}], "a") == pytest.approx((3, (7 / 3) ** 0.5))
     assert summary([{"a": 1}], "b") is None
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "higher", "cells"),
+    [
+        ([1, 2, 3], [2, 3, 4], False, "1 ± 0.82 | holds"),  # The error is the root of 1/3 + 1/3.
+        ([1, 2, 3], [1.8, 2.8, 3.8], False, "0.8 ± 0.82 | not seen"),
+        ([1, 2, 3], [2, 3, 4], True, "-1 ± 0.82 | not seen"),
+        ([0, 0, 0], [0, 0, 0], False, "0 ± 0 | not seen"),
+        ([1, 1], [9, 9, 9], False, "8 ± 0 | not seen: fewer than 3 seeds"),
+        ([1], [9], False, "8 | not seen: fewer than 3 seeds"),
+    ],
+)
+def test_a_claim_holds_only_where_three_seeds_put_the_gap_beyond_its_standard_error(ours, theirs, higher, cells):
+    sides = {"a": ours, "b": theirs}
+    grid = [[SimpleNamespace(data="set", name=name, value=value) for value in sides[name]] for name in sides]
+    claims = [Claim("A wins", ("a", "x"), ("b", "x"), higher), Claim("Not run", ("a", "x"), ("c", "x"))]
+    assert verdicts(grid, lambda run: {"x": run.value}, claims).splitlines()[3:] == [f"| set | A wins | {cells} |"]
+
+
+@pytest.mark.parametrize(
+    ("data", "last_beta", "verdict"),
+    [
+        ("tabletop", 0.005, "holds"),
+        ("tabletop", 0.015, "not seen: GECO hardly moved beta"),
+        ("clevr-aug", 0.005, "not seen: the images are stored with loss"),
+    ],
+)
+def test_geco_is_judged_only_if_it_acted_and_on_images_without_loss(data, last_beta, verdict, tmp_path):
+    model = wholepart.load("welis-clevr-mv")  # Its beta starts at 0.02.
+    rows = [{"step": step, "stage": "scenes", "beta": beta} for step, beta in enumerate([0.02, last_beta])]
+    (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    distance = {"welis": 100, "welis-fixed-beta": 200}
+    grid = [[SimpleNamespace(data=data, name=name, folder=tmp_path, model=model)] * 3 for name in distance]
+    table = verdicts(grid, lambda run: {"sampled": distance[run.name]}, generation.ABLATION_CLAIMS)
+    assert table.endswith(f"| GECO improves samples | 100 ± 0 | {verdict} |\n")
 
 
 def panels(picture, rows, *columns, side=TILE):

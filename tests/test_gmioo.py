@@ -213,10 +213,12 @@ class TestCommands:
 
     def test_the_table_resumes(self, command, refused, tmp_path):
         words = ["reproduce", "gmioo-table", "--out", tmp_path, "--steps", 2, "--scenes", 5, "--sets", "rgb1-shapes"]
-        assert command(*words, "--models", "gmioo")[0] == 0
+        assert command(*words, "--models", "gmioo,gmioo-plain")[0] == 0
+        plain = wholepart.load(tmp_path / "gmioo-plain-rgb1-shapes").config
+        assert (plain.collages, plain.sharpen) == (0, False)
         before = (tmp_path / "gmioo-rgb1-shapes/scores.json").stat().st_mtime_ns
         status, table, _ = command(*words, "--quiet")
         assert (status, (tmp_path / "gmioo-rgb1-shapes/scores.json").stat().st_mtime_ns) == (0, before)
-        assert all(published in table for published in ("(98.3)", "(95.3)", "(81.8)"))
+        assert all(published in table for published in ("`gmioo-plain`", "(98.3)", "(95.3)", "(81.8)"))
         assert table.strip() == (tmp_path / "table.md").read_text().partition("-->")[2].strip()
         refused("choose from gray-shapes", *words[:-1], "clevr-mv")

@@ -10,7 +10,6 @@ from wholepart.errors import InputError
 from wholepart.files import expanded
 
 MINUTES = 10.0
-BASELINE_MINUTES = 2.0
 Experiment = Literal[
     "gmioo-table", "welis-paper", "views", "new-views", "samples", "frechet", "latent", "ablations", "flow", "counting",
     "background", "uncertainty", "traversals",
@@ -39,12 +38,13 @@ def reproduce(
         out: The folder for runs, tables and figures. Experiments in one folder share their runs.
         minutes: For each run. By default 10.
         steps: For each run, instead of minutes.
-        preset: fast or paper.
-        sets: By default the paper's. WeLIS's experiments also take your own DATA.
-        models: By default those that the experiment compares. WeLIS's also take trained runs.
-        seeds: Of training. By default 0, and for flow 0,1,2,3. gmioo-table takes one.
+        preset: fast or paper; for WeLIS's experiments also paper-small.
+        sets: By default the paper's; for Fréchet distances, lossless ones. WeLIS's experiments take any DATA.
+        models: By default those that the experiment compares. WeLIS's also take trained runs, and gmioo-table
+            gmioo-plain, which has neither collages nor sharpening.
+        seeds: Of training. By default 0, and for flow 0,1,2,3. A verdict needs three. gmioo-table takes one.
         scenes: Test scenes to score in each set. By default 200, and for gmioo-table 10000.
-        baseline_minutes: gmioo-table: for each run of air and nem. By default 2, or --minutes if that is less.
+        baseline_minutes: gmioo-table: for each run of air and nem. By default they have gmioo's budget.
         network: Of Fréchet distances. With inception they are FID.
         quiet: Show no progress.
     """
@@ -61,7 +61,7 @@ def reproduce(
     from wholepart.experiments.plan import Plan
     from wholepart.training.schedule import Budget
 
-    budget = baseline = Budget(MINUTES if minutes is None and steps is None else minutes, steps)
+    budget = Budget(MINUTES if minutes is None and steps is None else minutes, steps)
     split = word_list if slides else _names
     asked = {"preset": preset, "quiet": quiet, "scenes": scenes, "sets": split(sets), "models": split(models)}
     job: dict[str, Any] = {name: value for name, value in asked.items() if value}
@@ -70,10 +70,7 @@ def reproduce(
         names = list(welis_paper.EXPERIMENTS) if experiment == "welis-paper" else [experiment]
         print(welis_paper.reproduce(names, plan))
         return
-    if baseline_minutes is not None:
-        baseline = Budget(baseline_minutes)
-    elif budget.minutes is not None:
-        baseline = Budget(min(BASELINE_MINUTES, budget.minutes))
+    baseline = budget if baseline_minutes is None else Budget(baseline_minutes)
     job |= {"budget": budget, "baseline_budget": baseline, "seed": numbers[0] if numbers else 0}
     print(gmioo_table.gmioo_table(expanded(out), **job))
 

@@ -16,6 +16,12 @@ from wholepart.training.job import train
 from wholepart.training.schedule import Budget
 
 MODELS = ("gmioo", "air", "nem")
+VARIANTS: dict[str, dict[str, Any]] = {
+    "gmioo": {},
+    "gmioo-plain": {"collages": 0, "sharpen": False},  # without the two aids that the baselines do not have
+    "air": {},
+    "nem": {},
+}
 SCORES = "scores.json"
 TABLE = "table.md"
 # AMI in %, layer MSE in thousandths and count accuracy in %, for each of `MODELS` (Yuan, Li and Xue, ICML 2019).
@@ -46,28 +52,36 @@ def gmioo_table(
     quiet: bool = False,
 ) -> str:
     """Trains and scores what `out` does not hold yet, and gives the table of all that it then holds."""
-    for chosen, known in ((sets, TEN), (models, MODELS)):
+    for chosen, known in ((sets, TEN), (models, VARIANTS)):
         if unknown := [name for name in chosen if name not in known]:
             raise InputError(f"the table has no {unknown[0]!r}; choose from {', '.join(known)}")
     output(out / TABLE)  # Refuses a file of the user's before any training.
     tests = {name: read_sprites(name, "test").subset(range(scenes)) for name in sets}
     for model in models:
-        spend = budget if model == "gmioo" else baseline_budget
+        family = _family(model)
+        spend = budget if family == "gmioo" else baseline_budget
         for name in sets:
             run = out / f"{model}-{name}"
             if not quiet:
                 print(run, flush=True)
             job: dict[str, Any] = {"preset": preset, "minutes": spend.minutes, "steps": spend.steps, "seed": seed}
-            trained = train(model, read_sprites(name, "train"), run, resume=True, quiet=quiet, **job)
+            trained = train(
+                family, read_sprites(name, "train"), run, resume=True, quiet=quiet, **job, **VARIANTS[model]
+            )
             if _scores(run).get("scenes") != scenes:
                 report = evaluate(trained.to(best_device()), tests[name])
                 with replacing(run / SCORES) as target:
                     target.write_text(
                         json.dumps(report.means | {"scenes": scenes, "seconds": Record.read(run).seconds})
                     )
-    table = "\n".join(_table(out, model) for model in MODELS if any(_scores(out / f"{model}-{name}") for name in TEN))
+    scored = [model for model in VARIANTS if any(_scores(out / f"{model}-{name}") for name in TEN)]
+    table = "\n".join(_table(out, model) for model in scored)
     write_markdown(output(out / TABLE), table)
     return table
+
+
+def _family(variant: str) -> str:
+    return variant.partition("-")[0]
 
 
 def _scores(run: Path) -> dict[str, float]:
@@ -86,7 +100,7 @@ def _table(out: Path, model: str) -> str:
     ]
     for name in TEN:
         if scores := _scores(out / f"{model}-{name}"):
-            ami, mse, count = PUBLISHED[name][MODELS.index(model)]
+            ami, mse, count = PUBLISHED[name][MODELS.index(_family(model))]
             order = f"{100 * scores['order']:.1f}" if "order" in scores and name[:4] in ("rgb1", "rgb3") else ""
             cells = [f"`{name}`", f"{100 * scores['ami']:.1f} ({ami})", f"{1000 * scores['layer_mse']:.2f} ({mse})"]
             cells += [f"{100 * scores['count']:.1f}", f"{100 * scores['sampled_count']:.1f} ({count})", order]

@@ -10,6 +10,7 @@ from wholepart.evaluation.probe import check_installed, latents, probe
 from wholepart.evaluation.report import evaluate
 from wholepart.experiments.plan import SETS, THREE, Plan, Run
 from wholepart.experiments.tables import Scores, summary, table
+from wholepart.experiments.verdicts import Claim, verdicts
 from wholepart.models.slots.scene import SlotScene
 
 OBSERVED = (1, 2, 3, 4, 5, 6)
@@ -17,6 +18,20 @@ PLOTTED = {"rmse": 4, "miou": 3}
 FAILURE = 0.5  # object IoU from three views, below which a run has not put one object in each slot
 PROBED_VIEWS = (3, 4, 5)
 PROBE_SCENES = 1500
+
+VIEW_CLAIMS = [
+    Claim(f"WeLIS beats MulMON in {score}", ("welis", score), ("mulmon", score), higher_is_better=name == "miou")
+    for name in PLOTTED
+    for score in (f"{name} 1", f"{name} 3")
+]
+FLOW_CLAIMS = [
+    Claim("With the flow, fewer runs fail", ("welis", "failed %"), ("welis-no-flow", "failed %")),
+    Claim("The flow improves mIoU", ("welis", "miou"), ("welis-no-flow", "miou"), higher_is_better=True),
+]
+COUNTING_CLAIMS = [
+    Claim(f"WeLIS's {latent} beats MulMON's z", ("welis", latent), ("mulmon", "z"), higher_is_better=True)
+    for latent in ("z", "z^g", "z^g, z")
+]
 
 
 def scores(run: Run, count: int, kind: str = "new") -> Scores:
@@ -38,6 +53,8 @@ def views(plan: Plan) -> str:
         _plot(plan, grid, kind)
         for name, places in PLOTTED.items():
             tables += [f"{name} on {kind} views:\n", table(grid, curves, {f"{name} {n}": places for n in OBSERVED})]
+    if judged := verdicts(grid, partial(_curves, kind="new"), VIEW_CLAIMS):
+        tables.append(f"On new views, from as many observed ones as follow a score's name:\n{judged}")
     return "\n".join(tables)
 
 
@@ -50,7 +67,9 @@ def flow(plan: Plan) -> str:
 
     grid = plan.grid(("welis", "welis-no-flow"), seeds=range(4))
     about = f"Novel views from three. A run has failed if its object IoU is under {FAILURE}.\n\n"
-    return about + table(grid, measure, PLOTTED | {"object_iou": 3, "failed %": 0})
+    return (
+        about + table(grid, measure, PLOTTED | {"object_iou": 3, "failed %": 0}) + verdicts(grid, measure, FLOW_CLAIMS)
+    )
 
 
 def counting(plan: Plan) -> str:
@@ -72,7 +91,10 @@ def counting(plan: Plan) -> str:
             Run.measured, name=f"counting-{count}", measure=partial(accuracy, count=count), training_scenes=PROBE_SCENES
         )
         columns = dict.fromkeys(("z", "z^g", "z^g, z", "z, presence"), 1)
-        tables += [f"Accuracy in % from {count} views:\n", table(grid, measure, columns)]
+        tables += [
+            f"Accuracy in % from {count} views:\n",
+            table(grid, measure, columns) + verdicts(grid, measure, COUNTING_CLAIMS),
+        ]
     return "\n".join(tables)
 
 

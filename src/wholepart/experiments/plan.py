@@ -33,6 +33,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "welis-mean": {"experts": "mean"},
     "welis-fixed-beta": {"geco": False},
     "welis-joint": {"prior_training": "joint"},
+    "welis-joint-first": {"prior_training": "both"},
     "welis-mlp": {"prior": "mlp"},
     "welis-joint-mlp": {"prior": "joint-mlp"},
 }

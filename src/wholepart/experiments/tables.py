@@ -20,16 +20,21 @@ def summary(seeds: Sequence[Scores], name: str) -> tuple[float, float] | None:
 
 def table(grid: Sequence[Sequence[Run]], measure: Callable[[Run], Scores], columns: Mapping[str, int]) -> str:
     """A row for each set and model. `columns` are the scores' names, and their decimal places."""
-    lines = [["Set", "Model", "Seeds", *columns], ["---"] * (3 + len(columns))]
+    rows = []
     for runs in grid:
         seeds = [measure(run) for run in runs]
-        cells = [_literal(runs[0].data), _literal(runs[0].name), str(len(runs))]
+        cells = [literal(runs[0].data), literal(runs[0].name), str(len(runs))]
         for name, places in columns.items():
             found = summary(seeds, name)
             cells.append(" ± ".join(f"{value:.{places}f}" for value in found or () if not np.isnan(value)))
-        lines.append(cells)
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+        rows.append(cells)
+    return markdown(["Set", "Model", "Seeds", *columns], rows)
 
 
-def _literal(text: str) -> str:
+def markdown(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, ["---"] * len(heading), *rows))
+
+
+def literal(text: str) -> str:
+    """A user's text as a cell that Markdown does not interpret."""
     return re.sub(r"([\\|`*_<\[&])", r"\\\1", " ".join(text.split()))
