@@ -35,6 +35,15 @@ def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:
     return nn.functional.adaptive_avg_pool2d(maps.reshape(-1, *maps.shape[-2:]), size).view(*maps.shape[:-2], *size)
 
 
+def interpolated(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Large images (..., H, W, C), enlarged bilinearly. The result is contiguous."""
+    if images.shape[-3:-1] == size:
+        return images.contiguous()
+    channels_first = images.reshape(-1, *images.shape[-3:]).contiguous().movedim(-1, 1)
+    large = nn.functional.interpolate(channels_first, size, mode="bilinear").movedim(1, -1).contiguous()
+    return large.view(*images.shape[:-3], *large.shape[1:])
+
+
 def fit_inside(size: tuple[int, int], longest: int) -> tuple[int, int]:
     """`size` scaled so that its longer side is `longest`."""
     height, width = (max(1, round(side * longest / max(size))) for side in size)

@@ -1,6 +1,8 @@
 """What every model makes of its views, a `Scene`, and what a scene looks like from a camera, a `Rendering`."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import ClassVar, Self
@@ -13,10 +15,10 @@ from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.images import fit_inside
 from wholepart.sheets import MAX_ROWS, as_png, colour_labels, evenly_spaced, sheet
-from wholepart.tensors import Bundle
+from wholepart.tensors import Bundle, blank, ordinary
 
 CHUNK_PIXELS = 1 << 15  # pixels rendered at once on a CPU: few enough for the intermediate results to stay in cache
-GPU_CHUNK_PIXELS = 1 << 20
+LARGE_CHUNK_PIXELS = 1 << 20  # on a GPU, and by a scene that `draws_in_tiles`
 
 
 @dataclass(repr=False, eq=False)
@@ -32,7 +34,7 @@ class Rendering(Bundle):
     amodal: Tensor
     """(V, K, H, W): opacity of each complete object; 0 for an absent one."""
     appearance: Tensor
-    """(V, K, H, W, 3): colour of each complete object."""
+    """(V, K, H, W, 3): colour of each complete object. It means nothing where `amodal` is 0."""
     background: Tensor
     """(V, H, W, 3): the scene without its objects."""
     order: Tensor | None = None
@@ -137,6 +139,8 @@ class Scene(Bundle, ABC):
 
     is_flat: ClassVar[bool] = False
     """Whether it is one picture's layers, which look the same from every camera."""
+    draws_in_tiles: ClassVar[bool] = False
+    """Whether `_draw` divides its work itself. If not, it is given few pixels, and one camera for each scene."""
 
     @property
     def batch_size(self) -> int | None:
@@ -164,44 +168,58 @@ class Scene(Bundle, ABC):
         """The scene from `cameras`, by default its own. One scene's cameras serve a whole batch.
 
         It follows the caller's grad mode: gradients reach whatever in the scene or the cameras requires them. Without
-        `layers`, `amodal` and `appearance` hold no objects, which saves most of the memory and time of large images.
+        `layers`, `amodal` and `appearance` hold no objects, which saves memory and time.
         """
-        if cameras is None:
-            cameras = self.cameras
-        if not isinstance(cameras, Cameras):
-            raise InputError(f"render takes Cameras, such as views.cameras, not {type(cameras).__name__}")
-        if cameras.batch_size not in (None, self.batch_size):
-            raise InputError(f"the cameras of {cameras.batch_size} scenes cannot render {self.batch_size or 'one'}")
+        cameras = self._checked(self.cameras if cameras is None else cameras)
         scenes = self.batched()
-        device = self.presence.device
-        height, width = cameras.size or self.cameras.size or (1, 1)
-
-        # Every pair of a scene and a camera is rendered as a scene with one view, a few pairs at a time.
-        paired = cameras.to(device).batched().map(lambda t: t.expand(len(scenes), *t.shape[1:]).flatten(0, 1)[:, None])
-        paired.size = height, width
-        scene_of_pair = torch.arange(len(paired), device=device) // cameras.num_views
-        chunk = max(1, (CHUNK_PIXELS if device.type == "cpu" else GPU_CHUNK_PIXELS) // (height * width))
         draw = type(self)._draw if layers else type(self)._draw_without_layers
-        fields: dict[str, Tensor] = {}
         # A frozen scene gives a frozen rendering, even where a decoder with trainable weights draws it.
         is_frozen = not (torch.is_grad_enabled() and (self.requires_grad or cameras.requires_grad))
-        for start in range(0, len(paired), chunk):
-            pairs = slice(start, start + chunk)
-            # Inference mode is faster. What it makes is copied into ordinary tensors, which autograd can use later.
-            with torch.inference_mode(is_frozen):
-                rendering = draw(scenes if len(paired) == 1 else scenes[scene_of_pair[pairs]], paired[pairs])
-            for name, part in rendering.tensors().items():
-                if name not in fields:
-                    fields[name] = part.new_empty(len(paired), *part.shape[2:])
-                fields[name][pairs] = part[:, 0]
+        with torch.inference_mode(is_frozen):
+            chunks = scenes._in_chunks(cameras)
+            rendering = _joined((draw(*chunk) for chunk in chunks), len(scenes) * cameras.num_views)
         shape = (cameras.num_views,) if self.batch_size is None else (len(scenes), cameras.num_views)
-        return Rendering(**{name: tensor.unflatten(0, shape) for name, tensor in fields.items()})
+        return rendering.map(lambda tensor: ordinary(tensor).unflatten(0, shape))
+
+    @classmethod
+    @torch.no_grad()
+    def images(cls, variants: Sequence[Self], cameras: Cameras) -> list[Tensor]:
+        """Only the `image` of each of several scenes or batches, without gradients.
+
+        This may be much faster than `render`, above all for scenes that differ only in their objects.
+        """
+        return [scene.render(cameras, layers=False).image for scene in variants]
 
     def _repr_png_(self) -> bytes:
         scenes = self.batched()[:8]
         size = scenes.cameras.size or (64, 64)
         views = range(scenes.cameras.num_views)[:4]
         return scenes.render(scenes.cameras.select(views).resized(*fit_inside(size, min(max(size), 192))))._repr_png_()
+
+    def _checked(self, cameras: Cameras) -> Cameras:
+        """The cameras as a batch like the scenes', on their device and with a size."""
+        if not isinstance(cameras, Cameras):
+            raise InputError(f"render takes Cameras, such as views.cameras, not {type(cameras).__name__}")
+        if cameras.batch_size not in (None, self.batch_size):
+            raise InputError(f"the cameras of {cameras.batch_size} scenes cannot render {self.batch_size or 'one'}")
+        cameras = cameras.to(self.presence.device).batched().map(lambda t: t.expand(self.batch_size or 1, *t.shape[1:]))
+        cameras.size = cameras.size or self.cameras.size or (1, 1)
+        return cameras
+
+    def _in_chunks(self, cameras: Cameras) -> Iterator[tuple[Self, Cameras]]:
+        """A batch and its cameras, a few at a time. Each view counts as a scene, unless a chunk holds a scene's all."""
+        assert cameras.size is not None
+        is_roomy = self.draws_in_tiles or self.presence.device.type != "cpu"
+        chunk = max(1, (LARGE_CHUNK_PIXELS if is_roomy else CHUNK_PIXELS) // math.prod(cameras.size))
+        views = cameras.num_views if self.draws_in_tiles and cameras.num_views <= chunk else 1
+        if views == cameras.num_views and len(self) * views <= chunk:
+            yield self, cameras
+            return
+        rows = cameras.map(lambda tensor: tensor.reshape(-1, views, *tensor.shape[2:]))
+        scene_of_row = torch.arange(len(rows), device=self.presence.device) // (cameras.num_views // views)
+        for start in range(0, len(rows), chunk // views):
+            some = slice(start, start + chunk // views)
+            yield self[scene_of_row[some]], rows[some]
 
     @abstractmethod
     def _draw(self, cameras: Cameras) -> Rendering:
@@ -211,3 +229,19 @@ class Scene(Bundle, ABC):
         """A scene that can skip computing the layers overrides this."""
         rendering = self._draw(cameras)
         return replace(rendering, amodal=rendering.amodal[:, :, :0], appearance=rendering.appearance[:, :, :0])
+
+
+def _joined(chunks: Iterator[Rendering], views: int) -> Rendering:
+    """Batches with so many views in all, as one row of views. Only one of them is held at a time."""
+    fields: dict[str, Tensor] = {}
+    start = 0
+    for chunk in chunks:
+        row = chunk.map(lambda tensor: tensor.flatten(0, 1))
+        if len(row.image) == views:
+            return row.map(Tensor.contiguous)
+        for name, part in row.tensors().items():
+            if name not in fields:
+                fields[name] = blank((views, *part.shape[1:]), part.dtype, part.device)
+            fields[name][start : start + len(part)] = part
+        start += len(row.image)
+    return Rendering(**fields)

@@ -34,6 +34,20 @@ def constant(function: Callable[..., T]) -> Callable[..., T]:
     return lru_cache(32)(torch.inference_mode(False)(function))
 
 
+def blank(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Zeros that take time and memory only where they are written to, which NumPy's do and PyTorch's do not."""
+    if device.type != "cpu" or 0 in shape:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.zeros(shape, torch.empty(0, dtype=dtype, device=device).numpy().dtype))
+
+
+def ordinary(tensor: Tensor) -> Tensor:
+    """A tensor from inference mode, which is faster, as one that autograd can use later. Nothing is copied."""
+    if not tensor.is_inference():
+        return tensor
+    return torch.from_dlpack(tensor) if tensor.numel() else tensor.clone()
+
+
 def first_place(mask: Tensor) -> str:
     """Names the first true entry of a (V,) or (S, V) mask, for an error message."""
     index = mask.nonzero()[0].tolist()

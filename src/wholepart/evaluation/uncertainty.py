@@ -77,7 +77,7 @@ def fitted_weights(terms: Float[Tensor, "N T"], squared_error: Float[Tensor, " N
 
 def _mean_and_variance(samples: Sequence[Scene], cameras: Cameras) -> tuple[Tensor, Tensor]:
     """(*S, V, H, W, 3), and (*S, V, H, W) summed over channels."""
-    images = [scene.render(cameras, layers=False).image for scene in samples]
+    images = samples[0].images(samples, cameras)
     mean = sum(images[1:], images[0]) / len(images)
     return mean, sum(((image - mean).square() for image in images), torch.zeros_like(mean)).sum(-1) / (len(images) - 1)
 

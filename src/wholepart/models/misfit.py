@@ -38,7 +38,7 @@ def view_errors(scene: Scene, views: Views) -> Float[Tensor, "S V"]:
     """
     size = fit_inside(views.size, min(SIDE, max(views.size)))
     image = resize(views.image.movedim(-1, 2), size)  # (S, V, 3, h, w)
-    drawn = scene.render(views.cameras.resized(*size), layers=False).image.movedim(-1, 2)
+    drawn = scene.images([scene], views.cameras.resized(*size))[0].movedim(-1, 2)
     weight = torch.ones_like(image[:, :, :1])
     if views.ignore is not None:
         weight = (resize(views.ignore[:, :, None].float(), size) == 0).float()

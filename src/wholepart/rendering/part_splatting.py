@@ -110,6 +110,18 @@ class PixelBatch:
 
 
 @dataclass
+class ProjectedParts:
+    """Parts as V cameras see them: all about them that does not depend on the pixels."""
+
+    presence: Float[Tensor, "B K"]
+    conics: Float[Tensor, "B V K G 6"]
+    shadow_conics: Float[Tensor, "B V K C 6"]
+    values: Float[Tensor, "B V K channels G"]
+    """What splatting sums: 1 for the density, the blend weight, and the weighted colour and any weighted depth."""
+    centre_depth: Float[Tensor, "B V K"]
+
+
+@dataclass
 class RenderedParts:
     image: Float[Tensor, "B V 3 P"]
     alpha: Float[Tensor, "B V K P"]
@@ -136,28 +148,48 @@ def render_parts(
 
     `slant` places the lamp, as `Lighting` says. `thickness` is added to every Gaussian's standard deviations.
     """
-    conics, shadow_conics, depth = _project(parts, pixels.camera, lighting, slant, thickness)
+    projected = project_parts(parts, pixels.camera, pixels.eye, lighting, slant, thickness, with_depth=with_depth)
+    return draw_parts(projected, lighting, pixels.monomials, pixels.background)
 
-    # One pass of splatting sums the density, the blend weight, and the weighted colour and depth, for each part.
-    blend_weight, colour = _appearance(parts, pixels.eye)
+
+def project_parts(
+    parts: PartGaussians,
+    camera: Float[Tensor, "B V 3 4"],
+    eye: Float[Tensor, "B V 3 1"],
+    lighting: Lighting,
+    slant: Float[Tensor, "B 2"],
+    thickness: float,
+    *,
+    with_depth: bool,
+) -> ProjectedParts:
+    """The first half of `render_parts`."""
+    conics, shadow_conics, depth = _project(parts, camera, lighting, slant, thickness)
+    blend_weight, colour = _appearance(parts, eye)
     channels = [torch.ones_like(blend_weight), blend_weight, blend_weight * colour]  # each (B, V, 1 or 3, K, G)
     if with_depth:
-        channels.append(blend_weight * _front_depth(parts.body, pixels.camera, depth)[:, :, None])
-    sums = splat(conics, torch.cat(channels, 2).transpose(2, 3), pixels.monomials)  # (B, V, K, channels, P)
+        channels.append(blend_weight * _front_depth(parts.body, camera, depth)[:, :, None])
+    values = torch.cat(channels, 2).transpose(2, 3)
+    return ProjectedParts(parts.presence, conics, shadow_conics, values, depth.detach().mean(-1))
+
+
+def draw_parts(
+    parts: ProjectedParts, lighting: Lighting, pixels: Float[Tensor, "B V 6 P"], background: Float[Tensor, "B V 3 P"]
+) -> RenderedParts:
+    """The second half, at pixels that are given by their `monomials`."""
+    sums = splat(parts.conics, parts.values, pixels)  # (B, V, K, channels, P)
     density, total_weight, weighted = sums.split([1, 1, sums.shape[3] - 2], 3)
     means = weighted / (total_weight + 1e-6)
-    part_colour, surface_depth = (means[:, :, :, :3], means[:, :, :, 3]) if with_depth else (means, None)
+    part_colour, surface_depth = (means[:, :, :, :3], means[:, :, :, 3]) if means.shape[3] > 3 else (means, None)
 
     opacity = 1 - (-density.squeeze(3).clamp(max=GREATEST_DENSITY).square()).exp()  # (B, V, K, P)
     alpha = opacity * parts.presence[:, None, :, None]
-    centre_depth = depth.detach().mean(-1)
-    weight, transmittance = compositing_weights(alpha, centre_depth)
+    weight, transmittance = compositing_weights(alpha, parts.centre_depth)
 
     # Light adds up, and sRGB colours are about its square root. Blending the colours would shrink every dark object.
-    behind = lighting.shading(shadow_conics, parts.presence, pixels.monomials) * pixels.background
+    behind = lighting.shading(parts.shadow_conics, parts.presence, pixels) * background
     light_of_parts = (weight[:, :, :, None] * (part_colour * part_colour)).sum(2)
     image = (torch.addcmul(light_of_parts, transmittance, behind * behind) + 1e-6).sqrt()
-    return RenderedParts(image, alpha, weight, transmittance, part_colour, centre_depth, surface_depth)
+    return RenderedParts(image, alpha, weight, transmittance, part_colour, parts.centre_depth, surface_depth)
 
 
 def _project(

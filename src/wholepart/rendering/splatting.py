@@ -62,6 +62,24 @@ def project_gaussians(
     return torch.stack([a, b, c, -slope_x, -slope_y, at_origin], -1), depth
 
 
+def conic_boxes(
+    conics: Float[Tensor, "*batch 6"], level: float
+) -> tuple[Float[Tensor, "2 ..."], Float[Tensor, "2 ..."]]:
+    """The centres and half widths, along x and y, of the boxes in which the densities are above `level`.
+
+    The half widths are minus infinity for a density that never is.
+    """
+    a, b, c, slope_x, slope_y, at_origin = conics.movedim(-1, 0).to(
+        torch.float64, memory_format=torch.contiguous_format
+    )
+    determinant = 4 * a * b - c * c
+    u = (c * slope_y - 2 * b * slope_x) / determinant
+    v = (c * slope_x - 2 * a * slope_y) / determinant
+    height = at_origin + (slope_x * u + slope_y * v) / 2 - math.log(level)
+    reach = (torch.stack([b, a]) * (-4 * height / determinant)).sqrt().masked_fill(height < 0, -math.inf)
+    return torch.stack([u, v]).to(conics.dtype), reach.to(conics.dtype)
+
+
 def splat(
     conics: Float[Tensor, "B V K G 6"], values: Float[Tensor, "B V K C G"], pixels: Float[Tensor, "B V 6 P"]
 ) -> Float[Tensor, "B V K C P"]:

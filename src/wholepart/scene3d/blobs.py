@@ -1,6 +1,7 @@
 """Solids made of a few dozen large Gaussians each, which the dense splatter draws."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -12,27 +13,23 @@ from torch.nn.functional import pad
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.geometry.meshes import Mesh, grid_round, level_surface, visual_hull
-from wholepart.geometry.projection import extent
 from wholepart.rendering.floor_shadows import CASTERS
 from wholepart.rendering.part_splatting import (
     SURFACE,
     Ellipsoids,
     PartGaussians,
-    PixelBatch,
-    RenderedParts,
+    ProjectedParts,
     is_faint,
-    render_parts,
+    project_parts,
     surface_radius,
 )
-from wholepart.rendering.pixels import pixel_grid
 from wholepart.scene import Rendering
+from wholepart.scene3d.blob_rendering import render_background, render_image, render_objects
 from wholepart.scene3d.gaussians import HALF_WIDTH, NO_OWNER, AlphaGaussians, Background, Gaussians
 from wholepart.scene3d.ray_background import RayBackground
 
-BAND_PIXELS = 1 << 14  # A large image is drawn in bands, so that memory does not grow with Gaussians times pixels.
 MESH_VOXELS = 32  # along the longest side of an object's box
 FARTHEST_TAIL = 5  # standard deviations from a cut, beyond which a Gaussian is whole on one side and gone on the other
-VISIBLE_WEIGHT = 100  # Where an object's parts overlap, a visible one counts this much more in the object's colour.
 
 
 @dataclass(repr=False, eq=False)
@@ -118,41 +115,29 @@ class Blobs(Gaussians):
         return (radius[..., None] * spread).masked_fill(is_left_out[..., None], -math.inf)
 
     def render(self, background: Background, cameras: Cameras, objects: int, *, layers: bool) -> Rendering:
-        assert cameras.pose is not None
         assert cameras.size is not None
-        size = cameras.size
         background = _lit(background)
         camera = background.projections(cameras)
-        bare, floor_depth = background.render_projected(camera, size)
         drawn = self._without_padding()
-        parts = drawn.as_parts()
-        rows = torch.arange(max(1, objects), device=camera.device)
+        parts = drawn._projected(background, cameras, camera, with_depth=True)
+        rendering = render_objects(parts, drawn._part_owner, background, camera, cameras.size, objects * layers)
+
+        rows = torch.arange(objects, device=camera.device)
         members = (drawn._part_owner[:, None, None] == rows[:, None]).float()  # (S, 1, objects, parts)
+        distance = (members @ parts.centre_depth[..., None])[..., 0] / members.sum(-1)  # NaN for absent objects
+        return replace(rendering, order=distance.nan_to_num(math.inf).argsort(dim=-1, stable=True).argsort(-1))
 
-        xy = pixel_grid(size, camera.device) * extent(size, camera.device)
-        bands = []
-        for band, behind in zip(xy.split(BAND_PIXELS), bare.flatten(-2).split(BAND_PIXELS, -1), strict=True):
-            pixels = PixelBatch.of(camera, cameras.pose[..., :3, 3:], band, behind)
-            rendered = render_parts(
-                parts, pixels, background.lighting, background.lamp_slant, self.thickness, with_depth=True
-            )
-            bands.append(_by_object(rendered, members, layers=layers))
-        image, is_object, owner, amodal, appearance, depth = (
-            (torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0]).unflatten(-1, size)
-            for pieces in zip(*bands, strict=True)
+    @staticmethod
+    def images(variants: Sequence["Blobs"], background: Background, cameras: Cameras) -> list[Tensor]:
+        """The `image` that `render` gives of each batch. Their background is drawn once."""
+        assert cameras.size is not None
+        background = _lit(background)
+        camera = background.projections(cameras)
+        bare, _ = render_background(background, camera, cameras.size)
+        projected = (
+            one._without_padding()._projected(background, cameras, camera, with_depth=False) for one in variants
         )
-
-        distance = (members @ rendered.centre_depth[..., None])[..., 0] / members.sum(-1)  # NaN for absent objects
-        return Rendering(
-            image=image.clamp(0, 1).movedim(2, -1),
-            label=owner * is_object,
-            owner=owner,
-            amodal=amodal[:, :, : objects if layers else 0],
-            appearance=appearance[:, :, :objects].clamp(0, 1).movedim(3, -1),
-            background=bare.movedim(2, -1),
-            order=distance[..., :objects].nan_to_num(math.inf).argsort(dim=-1, stable=True).argsort(-1),
-            depth=torch.where(is_object, depth * background.camera_distance.view(-1, 1, 1, 1), floor_depth),
-        )
+        return [render_image(parts, background.lighting, bare) for parts in projected]
 
     def mesh(self, detail: float = 1.0) -> Mesh:
         """The visual hull: what looks half opaque from every side. So hollows are filled.
@@ -216,6 +201,15 @@ class Blobs(Gaussians):
     def _covariance(self) -> Float[Tensor, "*S N 3 3"]:
         return self.axes.mT @ self.axes + self.thickness**2 * torch.eye(3, device=self.axes.device)
 
+    def _projected(
+        self, background: RayBackground, cameras: Cameras, camera: Float[Tensor, "S V 3 4"], *, with_depth: bool
+    ) -> ProjectedParts:
+        """Of a batch. Takes the cameras and their `projections`."""
+        assert cameras.pose is not None
+        eye = cameras.pose[..., :3, 3:]
+        lamp = background.lighting, background.lamp_slant
+        return project_parts(self.as_parts(), camera, eye, *lamp, self.thickness, with_depth=with_depth)
+
     def _without_padding(self) -> "Blobs":
         """Of a batch: without the last parts if no scene uses them, but with one part at least."""
         if not self.owner.shape[1]:
@@ -230,18 +224,3 @@ def _lit(background: Background) -> RayBackground:
     if not isinstance(background, RayBackground):
         raise InputError(f"Blobs need the lamp of a RayBackground, which a {type(background).__name__} does not have")
     return background
-
-
-def _by_object(rendered: RenderedParts, members: Float[Tensor, "S 1 K parts"], *, layers: bool) -> tuple[Tensor, ...]:
-    """Joins parts into objects. Gives the image, where objects are, their label, opacities, colours and depth."""
-    assert rendered.surface_depth is not None
-    amodal = 1 - (members @ (1 - rendered.alpha).log()).exp()  # (S, V, K, P)
-    # Where nothing is visible, the faintest trace of an object decides which is the likeliest.
-    owner = (members @ rendered.weight + 1e-6 * amodal).max(2).indices + 1
-    depth = (rendered.weight * rendered.surface_depth).sum(2) / (rendered.weight.sum(2) + 1e-9)
-    appearance = rendered.colour[:, :, :0]
-    if layers:
-        weight = rendered.alpha + VISIBLE_WEIGHT * rendered.weight + 1e-9  # (S, V, parts, P)
-        weighted = (members @ (weight[:, :, :, None] * rendered.colour).flatten(3)).unflatten(3, (3, -1))
-        appearance = weighted / ((members @ weight)[:, :, :, None] + 1e-12)
-    return rendered.image, rendered.transmittance[:, :, 0] < 0.5, owner, amodal, appearance, depth

@@ -62,13 +62,17 @@ class RayBackground(Background):
         return image.movedim(2, -1), depth
 
     def render_projected(
-        self, camera: Float[Tensor, "S V 3 4"], size: tuple[int, int]
+        self, camera: Float[Tensor, "S V 3 4"], size: tuple[int, int], lattice: tuple[int, int] | None = None
     ) -> tuple[Float[Tensor, "S V 3 H W"], Float[Tensor, "S V H W"]]:
-        """As `render`, from its `projections`. The depth is the floor's; walls have no geometry."""
-        image = RayMaps.of(camera, size, self._perceptron, self.texture, self.texture_height).image(size)
-        xy = pixel_grid(size, camera.device) * extent(size, camera.device)
+        """As `render`, from its `projections`. The depth is the floor's; walls have no geometry.
+
+        A `lattice` is a smaller size at which the same view is drawn.
+        """
+        lattice = lattice or size
+        image = RayMaps.of(camera, size, self._perceptron, self.texture, self.texture_height).image(lattice)
+        xy = pixel_grid(lattice, camera.device) * extent(size, camera.device)
         depth = ground_depth(camera, xy, self.support_height) * self.camera_distance[:, None, None]
-        return image, depth.unflatten(-1, size)
+        return image, depth.unflatten(-1, lattice)
 
     def _perceptron(self, features: Float[Tensor, "S V P 27"]) -> Float[Tensor, "S V P 3"]:
         hidden = silu(torch.baddbmm(self.first_bias[:, None], features.flatten(1, 2), self.first_weight.mT))

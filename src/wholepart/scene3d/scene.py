@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from jaxtyping import Bool, Float, Float64
@@ -31,7 +31,7 @@ from wholepart.scene3d.gaussians import NO_OWNER, Background, Gaussians
 from wholepart.scene3d.ray_background import RayBackground
 from wholepart.scene3d.splats import Splats
 from wholepart.scene3d.table import Table
-from wholepart.tensors import as_tensor, stacked
+from wholepart.tensors import as_tensor, ordinary, stacked
 
 MAX_OBJECTS = 255  # Labels are stored as bytes.
 FARTHEST_EDIT = 1e4  # canonical units, of which a scene spans about two
@@ -53,6 +53,8 @@ class Scene3D(Scene):
     """The similarity from the canonical frame to the user's world."""
     decoder: Callable[[Tensor, Tensor], Gaussians] | None = field(default=None, kw_only=True)
     """If the model has one: from a batch's latents and which of them are present, to Gaussians. It is not saved."""
+
+    draws_in_tiles: ClassVar = True
 
     @property
     def up(self) -> Float[Tensor, "*S 3"]:
@@ -189,12 +191,18 @@ class Scene3D(Scene):
             raise InputError(f"this scene could not be opened again, so {path} was not written: {error}") from error
         save_bundle(scene, path, force=force)
 
-    def render(self, cameras: Cameras | None = None, *, layers: bool = True) -> Rendering:
-        cameras = self.cameras if cameras is None else cameras
-        if isinstance(cameras, Cameras):
-            cameras = copy.copy(cameras)
-            cameras.pose, cameras.intrinsics = checked_pinholes(cameras)
-        return super().render(cameras, layers=layers)
+    @classmethod
+    def images(cls, variants: Sequence[Self], cameras: Cameras) -> list[Tensor]:
+        first = variants[0]
+        blobs = [scene.gaussians.batched() for scene in variants if isinstance(scene.gaussians, Blobs)]
+        if len(blobs) < len(variants):
+            return super().images(variants, cameras)
+        if not all(first._has_same_background(other) for other in variants[1:]):
+            return [image for scene in variants for image in cls.images([scene], cameras)]
+        with torch.inference_mode():
+            scenes = first.batched()
+            images = Blobs.images(blobs, scenes.background, scenes._canonical(first._checked(cameras)))
+        return [ordinary(image[0] if first.batch_size is None else image) for image in images]
 
     @staticmethod
     def stack(scenes: Sequence["Scene3D"]) -> "Scene3D":
@@ -297,11 +305,26 @@ class Scene3D(Scene):
             return through_world
         return similarity(torch.eye(3).to(lift), scale, torch.nn.functional.pad(lift[None], (2, 0)))
 
-    def _draw(self, cameras: Cameras, *, layers: bool = True) -> Rendering:
+    def _has_same_background(self, other: "Scene3D") -> bool:
+        own, others = (scene.background.tensors() | {"to_world": scene.to_world} for scene in (self, other))
+        return own.keys() == others.keys() and all(own[name].equal(others[name]) for name in own)
+
+    def _checked(self, cameras: Cameras) -> Cameras:
+        if isinstance(cameras, Cameras):
+            cameras = copy.copy(cameras)
+            cameras.pose, cameras.intrinsics = checked_pinholes(cameras)
+        return super()._checked(cameras)
+
+    def _canonical(self, cameras: Cameras) -> Cameras:
+        """A batch's cameras in its canonical frames."""
         assert cameras.pose is not None
         canonical = copy.copy(cameras)
         canonical.pose = transformed_poses(inverted(self.to_world), cameras.pose.double()).float()
-        rendering = self.gaussians.render(self.background, canonical, self.presence.shape[1], layers=layers)
+        return canonical
+
+    def _draw(self, cameras: Cameras, *, layers: bool = True) -> Rendering:
+        objects = self.presence.shape[1]
+        rendering = self.gaussians.render(self.background, self._canonical(cameras), objects, layers=layers)
         assert rendering.depth is not None
         return replace(rendering, depth=rendering.depth * scale_of(self.to_world).float()[:, None, None, None])
 

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from wholepart.cameras import Cameras
 from wholepart.models.rig import Rig
 from wholepart.models.slots.decoder import SlotDecoder
+from wholepart.models.slots.enlarging import LARGEST_EXACT, draw_large
 from wholepart.models.slots.frozen import frozen_copy
 from wholepart.rendering.pixels import Pixels
 from wholepart.scene import Rendering, Scene
@@ -95,13 +97,25 @@ class SlotScene(Scene):
             moved.decoder = deepcopy(self.decoder).requires_grad_(False).to(device)
         return moved
 
-    def _draw(self, cameras: Cameras) -> Rendering:
+    def _draw(self, cameras: Cameras, *, layers: bool = True) -> Rendering:
         assert cameras.size is not None
         size = cameras.size
         self.rig.check_aspect(size)
         if self.to_model is not None and cameras.pose is not None:
             cameras = self.rig.moved(cameras, self.to_model)
-        decode = self.decoder.for_views(self.rig.viewpoint(cameras), Pixels.grid(size, self.latent.device))
+        draw = partial(self._draw_pixels, self.rig.viewpoint(cameras), with_layers=layers)
+        if max(size) > LARGEST_EXACT:
+            return draw_large(draw, size, self.latent.device)
+        return draw(Pixels.grid(size, self.latent.device), size)
+
+    def _draw_without_layers(self, cameras: Cameras) -> Rendering:
+        return self._draw(cameras, layers=False)
+
+    def _draw_pixels(
+        self, viewpoint: Float[Tensor, "B V D"], pixels: Pixels, size: tuple[int, int], *, with_layers: bool
+    ) -> Rendering:
+        """As if the pixels were an image of this size."""
+        decode = self.decoder.for_views(viewpoint, pixels)
         layers = decode(torch.cat([self.background_latent[:, None], self.latent], 1))
         is_absent = ~self.present[:, None, :, None]  # (B, 1, K, 1)
         # An object's logit against the background's gives its mask as if no other object hid it.
@@ -116,12 +130,14 @@ class SlotScene(Scene):
         def as_image(colour: Tensor) -> Tensor:
             return colour.clamp(0, 1).mT.unflatten(-2, size)
 
+        kept = slice(None if with_layers else 0)
+        is_shown = ~is_absent[:, :, kept]
         return Rendering(
             image=as_image(layers.blend()),
             label=((owner + 1) * (highest > 0)).unflatten(-1, size),
             owner=(owner + 1).unflatten(-1, size),
-            amodal=(amodal_logit.clamp(min=LOWEST_LOGIT).sigmoid() * ~is_absent).unflatten(-1, size),
-            appearance=as_image(layers.colour[:, :, 1:] * ~is_absent[..., None]),
+            amodal=(amodal_logit[:, :, kept].clamp(min=LOWEST_LOGIT).sigmoid() * is_shown).unflatten(-1, size),
+            appearance=as_image(layers.colour[:, :, 1:][:, :, kept] * is_shown[..., None]),
             background=as_image(unshaded),
             order=order,
         )
