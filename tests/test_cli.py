@@ -196,3 +196,11 @@ def test_a_record_saved_by_a_windows_editor_opens(command, tmp_path, encoding):
     path = shutil.copytree(BUNDLED / RUN, tmp_path / "run") / "run.json"
     path.write_text(path.read_text(), encoding, newline="\r\n")
     assert command("sample", tmp_path / "run", "--count", 1, "--out", tmp_path / "out.h5")[0] == 0
+
+
+def test_infer_and_eval_take_the_first_scenes(command, refused, data, tmp_path):
+    out = tmp_path / "first.h5"
+    assert command("infer", RUN, data, "--first", 2, "--posterior-samples", 0, "--out", out)[0] == 0
+    assert len(read_h5(out)["image"]) == 2
+    assert command("eval", RUN, data, "--first", 1)[1].startswith("1 scene;")
+    refused("at least 1", "eval", RUN, data, "--first", 0)

@@ -1,4 +1,9 @@
-"""What wholepart raises and warns of."""
+"""What wholepart raises and warns of, and the wording that its messages share."""
+
+
+def amount(count: int, noun: str) -> str:
+    """As in "1 scene" and "2 scenes"."""
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 class InputError(ValueError):

@@ -1,5 +1,7 @@
 """The ``wholepart`` command. A command's module imports PyTorch only once its arguments are parsed."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -52,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         print(problem + _help(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
+    atexit.register(gc.freeze)  # Python would otherwise spend a fifth of a second on collecting PyTorch's objects.
     try:
         with warnings.catch_warnings(), unwinding_signals():
             warnings.showwarning = partial(_show_warning, set())

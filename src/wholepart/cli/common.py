@@ -42,6 +42,7 @@ Size = Annotated[
     str | None,
     tyro.conf.arg(metavar="128x96", help="Crop the images about their middle and scale them to WIDTHxHEIGHT."),
 ]
+First = Annotated[int | None, tyro.conf.arg(metavar="N", help="Take only the first N scenes. By default all.")]
 SCENE_SUFFIXES = (".h5", ".hdf5")
 
 
@@ -64,10 +65,13 @@ def load_model(
     return model.adjust(**{name: value for name, value in settings.items() if value is not None})
 
 
-def read_data(data: str, size: str | None) -> "SceneSet":
+def read_data(data: str, size: str | None, first: int | None = None) -> "SceneSet":
     from wholepart.data.sources import read
 
-    return read(data) if size is None else read(data).resized(*height_and_width(size))
+    if first is not None and first < 1:
+        raise InputError(f"--first must be at least 1, not {first}")
+    scenes = read(data) if size is None else read(data).resized(*height_and_width(size))
+    return scenes if first is None else scenes.subset(range(len(scenes))[:first])
 
 
 def height_and_width(size: str) -> tuple[int, int]:

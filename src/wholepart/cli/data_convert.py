@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from wholepart.cli.common import SCENE_SUFFIXES, Data, Force, Size, parse, read_data
+from wholepart.errors import amount
 from wholepart.files import ResultFile
 
 
@@ -17,7 +18,7 @@ def convert(data: Data, /, out: Path, size: Size = None, force: Force = False) -
     scenes = read_data(data, size)
     target = ResultFile(out, "data convert", force=force, inputs=scenes.source_paths(), suffixes=SCENE_SUFFIXES)
     write_set(target, scenes)
-    print(f"wrote {len(scenes)} scenes to {out}")
+    print(f"wrote {amount(len(scenes), 'scene')} to {out}")
 
 
 def main(words: list[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import tyro
 
 from wholepart.cli.common import SCENE_SUFFIXES, Force, height_and_width, number_list, parse, word_list
-from wholepart.errors import InputError
+from wholepart.errors import InputError, amount
 from wholepart.files import ResultFile
 
 # Which of the options each kind of set takes. Sprite sets take only --objects.
@@ -74,7 +74,7 @@ def make(
         chosen = recipe.Recipe.of(kind, split, scenes, seed, **options)
         simulated.simulate(chosen, target)
         scenes = chosen.scenes
-    print(f"wrote {scenes} scenes to {out}")
+    print(f"wrote {amount(scenes, 'scene')} to {out}")
 
 
 def main(words: list[str]) -> None:

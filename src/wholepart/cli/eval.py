@@ -3,6 +3,7 @@
 from wholepart.cli.common import (
     AsJson,
     Data,
+    First,
     Iterations,
     NoDepth,
     Observe,
@@ -25,6 +26,7 @@ def evaluate(
     data: Data,
     /,
     observe: Observe = None,
+    first: First = None,
     size: Size = None,
     slots: Slots = None,
     iterations: Iterations = None,
@@ -38,7 +40,7 @@ def evaluate(
     from wholepart.evaluation import report
 
     model = load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region)
-    scores = report.evaluate(model, read_data(data, size), observe=number_list(observe))
+    scores = report.evaluate(model, read_data(data, size, first), observe=number_list(observe))
     print_report(scores, as_json=json, per_scene=per_scene)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wholepart.data.provenance import distinct_file_names
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import InputError, MisfitWarning
+from wholepart.errors import InputError, MisfitWarning, amount
 from wholepart.evaluation.predict import observed_views, read_observed
 from wholepart.exporters.contents import OVERVIEW, misfit_of, planned_files, summary, write_contents, write_refusal
 from wholepart.exporters.folder import NOT_3D, POSES, export_folder
@@ -53,7 +53,9 @@ class ExportJob:
                 if not has_objects:
                     failed.append(target.path.name)
         if failed:
-            raise InputError(f"no objects were written for {len(failed)} of {len(targets)} scenes: {', '.join(failed)}")
+            raise InputError(
+                f"no objects were written for {len(failed)} of {amount(len(targets), 'scene')}: {', '.join(failed)}"
+            )
 
     def _check(self, data: Data) -> None:
         """Whatever would fail for every scene."""
@@ -61,7 +63,9 @@ class ExportJob:
             raise InputError(NOT_3D)
         for number in self.scenes or ():
             if not 0 <= number < len(data):
-                raise InputError(f"scene {number} is out of range: there are {len(data)} scenes, numbered from 0")
+                raise InputError(
+                    f"scene {number} is out of range: the data has {amount(len(data), 'scene')}, numbered from 0"
+                )
         if isinstance(self.scale, KnownLength) and len(self.scenes or data) > 1:
             raise InputError("a known length is of one scene; choose it with --scenes, or give --units")
         if isinstance(data, SceneSet):

@@ -5,6 +5,7 @@ from pathlib import Path
 from wholepart.cli.common import (
     SCENE_SUFFIXES,
     Data,
+    First,
     Force,
     Iterations,
     NoDepth,
@@ -30,6 +31,7 @@ def infer(
     /,
     out: Path,
     observe: Observe = None,
+    first: First = None,
     size: Size = None,
     slots: Slots = None,
     iterations: Iterations = None,
@@ -51,16 +53,16 @@ def infer(
     from wholepart.visualise.pictures import prediction_sheet
     from wholepart.visualise.turntable import save_turntable
 
-    scenes = read_data(data, size)
+    scenes = read_data(data, size, first)
     target = ResultFile(out, "infer", force=force, inputs=scenes.source_paths(), suffixes=SUFFIXES)
     model = load_model(run, slots=slots, iterations=iterations, no_depth=no_depth, support=support, region=region)
     observed = observed_views(scenes, number_list(observe))
     if target.suffix in (".png", ".gif"):
-        first, seen = read_first(model, scenes, observed)
+        shown, seen = read_first(model, scenes, observed)
         findings = Findings(model, scenes)
-        found = findings.infer(first.select(seen), range(len(first)))
+        found = findings.infer(shown.select(seen), range(len(shown)))
         if target.suffix == ".png":
-            save_sheets(target, prediction_sheet(model, first, seen, found))
+            save_sheets(target, prediction_sheet(model, shown, seen, found))
         else:
             save_turntable(target, model, found)
         findings.warn()

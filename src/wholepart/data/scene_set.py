@@ -17,7 +17,7 @@ from wholepart.data.layout import CAMERA_FIELDS, MAX_SCENE_VALUES, Field, PerVie
 from wholepart.data.provenance import Provenance
 from wholepart.data.resizing import resized_fields
 from wholepart.data.window import Window, is_same_aspect
-from wholepart.errors import InputError
+from wholepart.errors import InputError, amount
 from wholepart.images import fit_inside
 from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
@@ -78,7 +78,8 @@ class SceneSet(Dataset[Views]):
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"SceneSet({self.name!r}: {len(self)} scenes of {self.num_views} views, {self.size[1]}x{self.size[0]})"
+        contents = f"{amount(len(self), 'scene')} of {amount(self.num_views, 'view')}"
+        return f"SceneSet({self.name!r}: {contents}, {self.size[1]}x{self.size[0]})"
 
     def __getstate__(self) -> dict[str, Any]:
         """Open files stay behind, so that a DataLoader's workers can be sent a set."""

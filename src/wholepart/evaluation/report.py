@@ -18,7 +18,7 @@ from wholepart.data.sample_hash import sample_hash
 from wholepart.data.scene_set import NAMED_SET, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.data.window import Size
-from wholepart.errors import DataWarning, InputError
+from wholepart.errors import DataWarning, InputError, amount
 from wholepart.evaluation.findings import Findings
 from wholepart.evaluation.metrics import Arrays
 from wholepart.evaluation.predict import as_seen, observed_views, read_observed, scene_arrays
@@ -95,7 +95,7 @@ class Report:
 
     def _heading(self) -> str:
         scenes = sum(map(bool, self.per_scene))
-        heading = f"{scenes}{f' of {len(self.per_scene)}' * (scenes < len(self.per_scene))} scenes"
+        heading = f"{scenes} of " * (scenes < len(self.per_scene)) + amount(len(self.per_scene), "scene")
         heading += " of the run's own training data" * self.on_training_data
         heading += f"; views {_listed(self.views)} scored"
         if self.observed is None:
@@ -201,7 +201,7 @@ def _trained_part(model: Model, data: Source, scenes: SceneSet) -> str | None:
     known = count_known(scenes, (model.training_data or {}).get("fingerprints", ""))
     if known == len(scenes):
         return f"all the scenes of {scenes.name}"
-    return f"at least {known} of the {len(scenes)} scenes of {scenes.name}" if known else None
+    return f"at least {known} of the {amount(len(scenes), 'scene')} of {scenes.name}" if known else None
 
 
 def _is_training_data(model: Model, data: Source, scenes: SceneSet) -> bool:

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from wholepart.errors import amount
 from wholepart.images import fit_inside
 from wholepart.scene import Scene
 from wholepart.sheets import evenly_spaced
@@ -45,7 +46,7 @@ class Usage:
     def __str__(self) -> str:
         mean = sum(self.counts) / len(self.counts)
         return (
-            f"slot usage in {len(self.counts)} scenes: {mean:.1f} of {self.slots} "
+            f"slot usage in {amount(len(self.counts), 'scene')}: {mean:.1f} of {self.slots} "
             f"slots show an object ({min(self.counts)} to {max(self.counts)}); "
             f"the largest holds {self.largest_share:.0%} of the object pixels"
         )

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from wholepart.data.scene_set import SceneSet
+from wholepart.errors import amount
 from wholepart.geometry.frame import Frame
 from wholepart.geometry.look_at import meeting_point
 from wholepart.models import MODELS
@@ -22,7 +23,8 @@ def summary(scenes: SceneSet) -> list[str]:
         scenes.fields["valid"][()].astype(bool).sum(1) if "valid" in scenes.fields else np.array([scenes.num_views])
     )
     views = " to ".join(map(str, sorted({counts.min(), counts.max()})))
-    lines = [f"{scenes.name}: {len(scenes)} scenes of {views} views, {scenes.size[1]}x{scenes.size[0]} pixels"]
+    views += " view" if views == "1" else " views"
+    lines = [f"{scenes.name}: {amount(len(scenes), 'scene')} of {views}, {scenes.size[1]}x{scenes.size[0]} pixels"]
     lines += [f"read as {scenes.kind}"]
     lines += [f"  {name:<15}{field.dtype!s:<9}{field.shape}" for name, field in scenes.fields.items()]
     if (found := _cameras(scenes)) is not None and "intrinsics" in scenes.fields:
