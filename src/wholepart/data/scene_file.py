@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 
 from wholepart.data.bands import in_bands
 from wholepart.data.hdf5 import by_scene, check_written, open_arrays, reading_hdf5
@@ -130,7 +131,23 @@ def _write_part(
         fields[name] = _widened(file, name)
     array = _with_equal_objects(name, fields[name], array)
     first = [starts.get(axis, 0) for axis in axes]
-    fields[name][tuple(map(slice, first, np.add(first, array.shape)))] = array
+    if name in COMPRESSED and _is_whole_chunks(fields[name], array, first):
+        _write_chunks(fields[name], array, first)
+    else:
+        fields[name][tuple(map(slice, first, np.add(first, array.shape)))] = array
+
+
+def _is_whole_chunks(field: h5py.Dataset, array: np.ndarray, first: list[int]) -> bool:
+    """Whether each scene of an array, which begins at the index `first`, is exactly one chunk of the field."""
+    return (
+        field.chunks == (1, *array.shape[1:]) and array.dtype == field.dtype and not np.mod(first, field.chunks).any()
+    )
+
+
+def _write_chunks(field: h5py.Dataset, array: np.ndarray, first: list[int]) -> None:
+    """ISA-L writes the same format as the zlib in HDF5, several times as fast."""
+    for scene, chunk in enumerate(np.ascontiguousarray(array), first[0]):
+        field.id.write_direct_chunk((scene, *first[1:]), isal_zlib.compress(chunk.data, 1))
 
 
 def _new_field(file: h5py.File, name: str, shape: tuple[int, ...], first: np.ndarray) -> h5py.Dataset:

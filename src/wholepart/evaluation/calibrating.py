@@ -128,9 +128,10 @@ def _terms_and_errors(model: Model, views: Views, count: int, side: int) -> tupl
     size = fit_inside(views.size, side)
     cameras = scored.cameras.resized(*size)
     with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
-        image = model.infer(seen).render(cameras, layers=False).image
+        scenes, sample = model.infer_with_sampler(seen)
+    image = scenes.images([scenes], cameras)[0]
     errors = (image.movedim(-1, 2) - resize(scored.image.movedim(-1, 2), size)).square().sum(2)  # (S, V, h, w)
-    terms = variance_terms([model.infer(seen, seed=seed) for seed in range(POSTERIOR_SAMPLES)], cameras)
+    terms = variance_terms([sample(seed) for seed in range(POSTERIOR_SAMPLES)], cameras)
 
     is_used = scored.valid[..., None, None] & errors.isfinite() & terms.isfinite().all(-1)
     if scored.ignore is not None:

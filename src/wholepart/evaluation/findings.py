@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wholepart.data.scene_set import SceneSet
-from wholepart.errors import CollapseWarning, InputError, MisfitWarning, SlotsFullWarning
+from wholepart.errors import CollapseWarning, InputError, MisfitWarning, SlotsFullWarning, amount
 from wholepart.evaluation.usage import Usage, slot_areas
 from wholepart.models.base import Model
 from wholepart.models.misfit import NO_LIMIT, UNCHECKED
@@ -42,6 +42,10 @@ class Findings:
 
     def infer(self, views: Views, rows: Sequence[int | None]) -> Scene:
         """The best guess for a batch. `rows` are its scenes' numbers in the data, and None for padding."""
+        return self.infer_with_samples(views, rows, 0)[0]
+
+    def infer_with_samples(self, views: Views, rows: Sequence[int | None], count: int) -> list[Scene]:
+        """The same, followed by samples from the posterior."""
         if empty := [row for row, valid in zip(rows, views.valid, strict=True) if row is not None and not valid.any()]:
             raise InputError(
                 f"there is only padding among the observed views of {self._names(empty)}; "
@@ -49,7 +53,11 @@ class Findings:
             )
         with warnings.catch_warnings(action="ignore", category=SlotsFullWarning):
             warnings.simplefilter("ignore", MisfitWarning)
-            scenes = self.model.infer(views)
+            if count:
+                scenes, sample = self.model.infer_with_sampler(views)
+                samples = [sample(seed) for seed in range(count)]
+            else:
+                scenes, samples = self.model.infer(views), []
         assert scenes.fit is not None
         fits = scenes.fit.to("cpu")
         self._is_unchecked |= self.model.calibration is None and bool((fits.limit == NO_LIMIT).any())
@@ -63,7 +71,7 @@ class Findings:
                 self.full.add(row)
         if scenes.full is not None and (wanted := list(real)[: USAGE_SCENES - len(self._areas)]):
             self._areas += slot_areas(scenes[wanted])
-        return scenes
+        return [scenes, *samples]
 
     def marks(self, rows: Sequence[int]) -> dict[str, np.ndarray]:
         """The fields of a prediction file."""
@@ -86,7 +94,8 @@ class Findings:
             causes = dict.fromkeys(self.misfits.values())
             lists = [[row for row, own in self.misfits.items() if own == cause] for cause in causes]
             details = "".join(f"\n  {self._names(rows)}: {cause}" for rows, cause in zip(lists, causes, strict=True))
-            problem = f"{self._share(len(self.misfits))} do not explain their views, so their objects may be wrong"
+            does, its = ("does", "its") if len(self.errors) == 1 else ("do", "their")
+            problem = f"{self._share(len(self.misfits))} {does} not explain {its} views, so {its} objects may be wrong"
             warnings.warn(f"{problem}. The likely causes:{details}", MisfitWarning, stacklevel=4)
 
     def warn_of_slots(self) -> None:
@@ -105,7 +114,7 @@ class Findings:
             )
 
     def _share(self, count: int) -> str:
-        return f"{count} of {len(self.errors)} scenes ({100 * count / len(self.errors):.3g}%)"
+        return f"{count} of {amount(len(self.errors), 'scene')} ({100 * count / len(self.errors):.3g}%)"
 
     def _names(self, rows: list[int]) -> str:
         def name(row: int) -> str:

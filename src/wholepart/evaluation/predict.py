@@ -6,6 +6,7 @@ from itertools import product
 from os import PathLike
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from wholepart.cameras import Cameras, view_indices
@@ -29,6 +30,7 @@ PICTURED_VIEWS = 128  # A picture shows fewer scenes if they would have more vie
 PICTURED_PIXELS = 1 << 24  # or more pixels.
 RENDERED_VALUES = 1 << 24  # A view's pixels, times its layers. Rendering takes up to 45 bytes for each.
 OTHER_LAYERS = 3  # What a rendering holds beside its objects weighs about as much as this many.
+CONVERTED_VALUES = 1 << 17
 Arrays = dict[str, np.ndarray]
 
 
@@ -65,7 +67,7 @@ def predict(
 
 def _together(findings: Findings, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
     seen = read_observed(findings.model, scenes, rows, observed)
-    guesses = _guesses(findings, seen, rows, samples)
+    guesses = findings.infer_with_samples(seen, rows, samples)
     for views in scenes.view_batches():
         is_observed = np.tile(np.isin(views, observed), (len(rows), 1))
         yield _prediction(findings.model, seen, guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
@@ -84,9 +86,8 @@ def _view_by_view(
             pixels = shrunk.arrays(rows, ["image", "ignore"], [view])
             alone = Views(pixels["image"], ignore=pixels.get("ignore"))
             real = [row if valid[views.index(view)] else None for row, valid in zip(rows, arrays["valid"], strict=True)]
-            found = _prediction(
-                findings.model, alone, _guesses(findings, alone, real, samples), alone.cameras.resized(*scenes.size)
-            )
+            guesses = findings.infer_with_samples(alone, real, samples)
+            found = _prediction(findings.model, alone, guesses, alone.cameras.resized(*scenes.size))
             del found["valid"]
             if scenes.num_views > 1:
                 found["view_presence"] = found["presence"][:, None]
@@ -128,12 +129,8 @@ def _looked_at(model: Model, scenes: SceneSet, rows: Sequence[int], observed: li
     return [observed[view] for view in model.views_to_read(scenes.cameras(rows, observed)[0])] or observed[:1]
 
 
-def _guesses(findings: Findings, seen: Views, rows: Sequence[int | None], samples: int) -> list[Scene]:
-    """The best guess, then samples from the posterior."""
-    return [findings.infer(seen, rows), *(findings.model.infer(seen, seed=seed) for seed in range(samples))]
-
-
 def _prediction(model: Model, seen: Views, guesses: list[Scene], cameras: Cameras) -> Arrays:
+    """`guesses` are the best one, then any samples from the posterior."""
     arrays = scene_arrays(guesses[0], cameras)
     if guesses[1:]:
         expected = uncertainty(guesses[1:], affordable(guesses[0], cameras), model.calibration)
@@ -194,9 +191,23 @@ def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT
     arrays: dict[str, np.ndarray] = {}
     for name in LAYOUT:
         if name in names and isinstance(tensor := tensors.get(name), Tensor):
-            tensor = (255 * tensor).round().byte() if name in INTENSITIES else tensor
-            array = tensor.cpu().numpy()
-            arrays[name] = array.astype(stored_type(name, array.dtype), copy=False)
-    if arrays.keys() >= {"appearance", "amodal"}:
-        arrays["appearance"] *= arrays["amodal"][..., None] > 0  # a colour means nothing where there is no object
+            if name == "appearance" and "amodal" in arrays:
+                arrays[name] = _bytes_where(tensor, arrays["amodal"])
+            else:
+                array = _bytes(tensor) if name in INTENSITIES else tensor.cpu().numpy()
+                arrays[name] = array.astype(stored_type(name, array.dtype), copy=False)
     return arrays
+
+
+def _bytes(intensities: Tensor) -> np.ndarray:
+    """In pieces that fit the cache."""
+    pieces = intensities.flatten().split(CONVERTED_VALUES)
+    return torch.cat([(255 * piece).round_().int().byte() for piece in pieces]).view(intensities.shape).cpu().numpy()
+
+
+def _bytes_where(colours: Tensor, opacities: np.ndarray) -> np.ndarray:
+    """Black where the opacity is 0: a colour means nothing there, and is not even read."""
+    shown = np.flatnonzero(opacities > 0)
+    found = np.zeros((opacities.size, 3), np.uint8)
+    found[shown] = _bytes(colours.reshape(-1, 3).index_select(0, torch.from_numpy(shown).to(colours.device)))
+    return found.reshape(colours.shape)

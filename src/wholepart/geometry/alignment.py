@@ -1,7 +1,7 @@
 """The ways in which one scene's cameras could be brought into the world that a model was trained in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -41,6 +41,7 @@ class TrainingWorld:
     frame: Frame
     cameras: Float64[Tensor, "R 4 4"]
     """The poses of one training scene."""
+    _last_matches: dict[bytes, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def distance(self) -> float:
@@ -75,6 +76,15 @@ class TrainingWorld:
 
         A rig with a symmetry has several. One camera fixes no scale, unless both worlds have their origin in one place.
         """
+        # The scenes of one rig ask the same over and over, so the last answer is kept.
+        key = pose.numpy().tobytes()
+        if (matches := self._last_matches.get(key)) is None:
+            matches = self._matches(pose)
+            self._last_matches.clear()
+            self._last_matches[key] = matches
+        return matches
+
+    def _matches(self, pose: Float64[Tensor, "N 4 4"]) -> Float64[Tensor, "C 4 4"]:
         found = []
         for guess in rotation_of(self.cameras) @ rotation_of(pose[0]).T:
             turned = transformed_poses(similarity(guess, 1.0, pose.new_zeros(3)), pose)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
@@ -29,6 +30,8 @@ from wholepart.views import Views
 LEAST_VIEW_LIMIT = 16  # A model takes this many views at any resolution.
 
 Recipe = Literal["fast", "muon", "paper", "plain"]
+Sampler = Callable[[], Scene]
+"""Gives another sample from the posterior of a batch."""
 DOUBTFUL = 0.75  # of its limit. A scene with a greater error is also tried in other placements.
 
 
@@ -85,6 +88,22 @@ class Stage:
     """Called with a large batch before the first step and after the last, to measure the data."""
     preparatory: bool = False
     """Left out when fine-tuning."""
+
+
+@dataclass
+class _Attempt:
+    """A batch of scenes, inferred in one placement each."""
+
+    seen: Views
+    """The views as the model saw them."""
+    to_model: Tensor | None
+    """The placements that led there; None if no scene was moved."""
+    scene: Scene
+    sampler: Sampler
+
+    @cached_property
+    def errors(self) -> Tensor:
+        return view_errors(self.scene, self.seen)
 
 
 class Model(nn.Module, ABC):
@@ -175,12 +194,14 @@ class Model(nn.Module, ABC):
         The result is deterministic and carries no gradients. With a `seed` it is a sample from the posterior instead
         of its best guess. The best guess warns of scenes that do not explain their views, or that use every slot.
         """
-        with self._using(seed):
-            scene = self._judged(self._admit(views), draw=seed is not None)
-        if seed is None:
-            self._warn_of(scene)
-        scene = scene.detach() if scene.requires_grad else scene
-        return scene[0] if views.batch_size is None else scene
+        return self._inferred(views, seed)[0]
+
+    def infer_with_sampler(self, views: Views) -> tuple[Scene, Callable[[int], Scene]]:
+        """The best guess of `infer`, and a function from a seed to a sample of the posterior.
+
+        That is faster than `infer` with a seed: its samples have no `fit`, and may share work with the best guess.
+        """
+        return self._inferred(views, None)
 
     def sample(self, count: int = 1, *, seed: int | None = None) -> Scene:
         """A batch of `count` sampled scenes."""
@@ -209,7 +230,7 @@ class Model(nn.Module, ABC):
     def forward(self, views: Views) -> Scene:
         """The best guess, as from `infer`, but with gradients if the caller's grad mode has them."""
         with self._using(None, grad=torch.is_grad_enabled()):
-            scene = self._judged(self._admit(views), draw=False)
+            scene, _ = self._judged(self._admit(views), draw=False)
         return scene[0] if views.batch_size is None else scene
 
     @abstractmethod
@@ -218,6 +239,10 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def _infer(self, views: Views, *, draw: bool) -> Scene: ...
+
+    def _infer_with_sampler(self, views: Views) -> tuple[Scene, Sampler]:
+        """The best guess, and what samples its posterior. A model that can reuse its work for that overrides this."""
+        return self._infer(views, draw=False), partial(self._infer, views, draw=True)
 
     def _sample(self, count: int) -> Scene:
         raise InputError(f"{self.name} is not a generative model, so it cannot sample scenes")
@@ -238,45 +263,63 @@ class Model(nn.Module, ABC):
         size = fit_inside(views.size, min(self.config.resolution, max(views.size)))
         return Placer(self.rig, self._error, self._quick_error, size)
 
-    def _judged(self, views: Views, *, draw: bool) -> Scene:
+    def _inferred(self, views: Views, seed: int | None) -> tuple[Scene, Callable[[int], Scene]]:
+        with self._using(seed):
+            scenes, sampler = self._judged(self._admit(views), draw=seed is not None)
+        if seed is None:
+            self._warn_of(scenes)
+
+        def as_asked(batch: Scene) -> Scene:
+            batch = batch.detach() if batch.requires_grad else batch
+            return batch[0] if views.batch_size is None else batch
+
+        def sample(seed: int) -> Scene:
+            with self._using(seed):
+                return as_asked(sampler())
+
+        return as_asked(scenes), sample
+
+    def _judged(self, views: Views, *, draw: bool) -> tuple[Scene, Sampler]:
         """A batch of scenes, each inferred in the training world, given its `fit`, and put back into its own."""
         placer = self._placer(views)
-        if placer is None:
-            seen = views
-            scene = self._infer(views, draw=draw)
-            if scene.fit is not None:  # The model has a measure of its own.
-                return scene
-            errors = view_errors(scene, views)
-        else:
-            seen, scene, errors, to_model = self._in_training_world(views, placer, draw=draw)
-            if seen is not views:
-                scene = scene.placed(to_model, views.cameras)
-        lens = self.rig.lens(views.size) if self.gives_3d else None
-        scene.fit = Judge(self.calibration, self._error, placer, lens).fit(errors, seen)
-        return scene
+        attempt = (
+            self._attempt(views, None, draw=draw) if placer is None else self._best_attempt(views, placer, draw=draw)
+        )
 
-    def _in_training_world(self, views: Views, placer: Placer, *, draw: bool) -> tuple[Views, Scene, Tensor, Tensor]:
-        """The views as the model saw them, their scenes, each view's error, and the placements that led there."""
+        def in_own_world(scene: Scene) -> Scene:
+            return scene if attempt.to_model is None else scene.placed(attempt.to_model, views.cameras)
 
-        def attempt(to_model: Tensor) -> tuple[Views, Scene, Tensor, Tensor]:
-            seen = moved(views, to_model, self.rig) if is_moved(to_model).any() else views
-            scene = self._infer(seen, draw=draw)
-            return seen, scene, view_errors(scene, seen), to_model
+        scene = in_own_world(attempt.scene)
+        if placer is not None or scene.fit is None:  # Otherwise the model has a measure of its own.
+            lens = self.rig.lens(views.size) if self.gives_3d else None
+            scene.fit = Judge(self.calibration, self._error, placer, lens).fit(attempt.errors, attempt.seen)
+        return scene, lambda: in_own_world(attempt.sampler())
 
+    def _attempt(self, views: Views, to_model: Tensor | None, *, draw: bool) -> _Attempt:
+        if to_model is not None and not is_moved(to_model).any():
+            to_model = None
+        seen = views if to_model is None else moved(views, to_model, self.rig)
+        if draw:
+            return _Attempt(seen, to_model, self._infer(seen, draw=True), partial(self._infer, seen, draw=True))
+        return _Attempt(seen, to_model, *self._infer_with_sampler(seen))
+
+    def _best_attempt(self, views: Views, placer: Placer, *, draw: bool) -> _Attempt:
+        """In the placements that bring the scenes into the training world."""
         is_foreign = placer.is_foreign(views)
-        *_, errors, to_model = first = attempt(placer.placements(views, is_foreign))
+        to_model = placer.placements(views, is_foreign)
+        first = self._attempt(views, to_model, draw=draw)
         # Cameras do not show that a world is turned about the vertical. Only a poor fit does.
-        is_doubtful = (scene_error(errors, views) > DOUBTFUL * limits(self.calibration, views)).cpu()
+        is_doubtful = (scene_error(first.errors, views) > DOUBTFUL * limits(self.calibration, views)).cpu()
         further = placer.placements(views, is_doubtful & ~is_foreign)
-        return attempt(further @ to_model) if is_moved(further).any() else first
+        return self._attempt(views, further @ to_model, draw=draw) if is_moved(further).any() else first
 
     def _warn_of(self, scenes: Scene) -> None:
         if scenes.full is not None and scenes.full.any():
-            warnings.warn(self.slots_full_message(scenes.presence.shape[1], "a scene"), SlotsFullWarning, stacklevel=3)
+            warnings.warn(self.slots_full_message(scenes.presence.shape[1], "a scene"), SlotsFullWarning, stacklevel=4)
         if scenes.fit is not None and (rows := (~scenes.fit.ok).nonzero()[:, 0].tolist()):
             which = f"scene {rows[0]} ({len(rows)} of {len(scenes)} fail)" if len(scenes) > 1 else "the scene"
             message = f"{which} does not explain its views; the likely cause: {scenes.fit[rows[0]].cause}"
-            warnings.warn(message, MisfitWarning, stacklevel=3)
+            warnings.warn(message, MisfitWarning, stacklevel=4)
 
     def _remembered_cameras(self, count: int) -> Cameras:
         """For a batch of sampled scenes."""

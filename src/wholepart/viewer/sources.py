@@ -2,8 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 
@@ -58,16 +58,18 @@ class DataScene(Source):
         assert model is not None
         photos = self.data.subset([self.number])
         seen = self._seen(model)
+        scene, sample = _inferred(model, seen)
         return Original(
-            _inferred(model, seen),
+            scene,
             "inferred",
             model=model,
             name=photos.scene_name(0) or f"scene-{self.number:04}",
             thumbnails=_thumbnails(seen),
             photos=photos if model.gives_3d else None,
             metres_per_unit=photos.metres_per_unit,
-            # The photos are read again, since those of a large capture would fill the memory if they were kept.
-            sample_posterior=lambda seed: _inferred(model, self._seen(model), seed),
+            # A calibration holds for the sampler's samples. Without one the photos are read again, since those of a
+            # large capture would fill the memory if they were kept.
+            sample_posterior=sample if model.calibration else lambda seed: _sampled(model, self._seen(model), seed),
         )
 
     def _seen(self, model: Model) -> Views:
@@ -93,8 +95,8 @@ class Upload(Source):
             raise
         picture.thumbnail((UPLOAD_SIDE, UPLOAD_SIDE))
         seen = Views(np.asarray(picture))
-        infer = partial(_inferred, model, seen)
-        return Original(infer(), "inferred", model=model, thumbnails=_thumbnails(seen), sample_posterior=infer)
+        scene, sample = _inferred(model, seen)
+        return Original(scene, "inferred", model=model, thumbnails=_thumbnails(seen), sample_posterior=sample)
 
 
 @dataclass(frozen=True)
@@ -137,12 +139,20 @@ class SavedScene(Source):
         return replace(original, photos=saved.photos, thumbnails=_thumbnails(seen))
 
 
-def _inferred(model: Model, seen: Views, seed: int | None = None) -> Scene:
+def _inferred(model: Model, seen: Views) -> tuple[Scene, Callable[[int], Scene]]:
     with warnings.catch_warnings():
         for category in (SlotsFullWarning, MisfitWarning):  # The page says both itself.
             warnings.simplefilter("ignore", category)
-        scene = model.infer(seen, seed=seed)
-    # Without a frame of its own, a scene is looked at from cameras like the training ones.
+        scene, sample = model.infer_with_sampler(seen)
+    return _as_shown(scene), lambda seed: _as_shown(sample(seed))
+
+
+def _sampled(model: Model, seen: Views, seed: int) -> Scene:
+    return _as_shown(model.infer(seen, seed=seed))
+
+
+def _as_shown(scene: Scene) -> Scene:
+    """Without a frame of its own, a scene is looked at from cameras like the training ones."""
     return scene.in_training_world() if isinstance(scene, SlotScene) else scene
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 from numpy import ndarray
-from scipy.optimize import linear_sum_assignment
 
 from wholepart.data.readers.captures import Capture, Shot
 from wholepart.data.readers.files import SUFFIXES, lowered, read_json, reading, some
@@ -54,7 +54,7 @@ class Arrangement:
         """For those of the frame's objects that are here already, their indices."""
         distance = np.linalg.norm(frame.places[:, None] - self.places, axis=-1)
         is_candidate = np.equal.outer(frame.kinds or [], self.kinds) & (distance < SAME_PLACE)
-        own, known = linear_sum_assignment(np.where(is_candidate, distance, 1e6 * SAME_PLACE))
+        own, known = scipy.optimize.linear_sum_assignment(np.where(is_candidate, distance, 1e6 * SAME_PLACE))
         return {int(i): int(k) for i, k in zip(own, known, strict=True) if is_candidate[i, k]}
 
     def continues_in(self, frame: Frame) -> bool:

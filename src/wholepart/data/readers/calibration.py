@@ -13,10 +13,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import scipy
 import yaml
 from jaxtyping import Float
 from numpy import ndarray
-from scipy.spatial.transform import Rotation
 
 from wholepart.data.readers.files import read_json, reading
 from wholepart.data.readers.folder import natural
@@ -185,7 +185,10 @@ def _pose(values: Values, *, is_multicalib: bool) -> ndarray | None:
             return (np.linalg.inv(matrix) if is_inverse else matrix) @ OPENCV_AXES
     if "R" not in values and "T" not in values:
         return None
-    rotation = values["R"].reshape(3, 3) if values["R"].size == 9 else Rotation.from_rotvec(values["R"]).as_matrix()
+    if values["R"].size == 9:
+        rotation = values["R"].reshape(3, 3)
+    else:
+        rotation = scipy.spatial.transform.Rotation.from_rotvec(values["R"]).as_matrix()
     return pose_from_extrinsics(rotation, values["T"])
 
 

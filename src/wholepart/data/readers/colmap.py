@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+import scipy
 
 from wholepart.data.readers.captures import Capture, Shot
 from wholepart.data.readers.files import reading, some
@@ -101,7 +101,7 @@ def colmap_capture(models: Sequence[ModelFiles]) -> Capture:
                 raise ValueError(f"the view {name} has no camera {camera}, or no finite pose")
             declared, lens = cameras[camera]
             photo = Photo.open(path).fitting(declared)
-            rotation = Rotation.from_quat(numbers[:4], scalar_first=True).as_matrix()
+            rotation = scipy.spatial.transform.Rotation.from_quat(numbers[:4], scalar_first=True).as_matrix()
             pose = pose_from_extrinsics(rotation, np.array(numbers[4:]))
             shots.append(Shot(photo, lens.rescaled(declared, photo.size), pose))
     return Capture(own_name(project.path), str(model.images), shots, [model.cameras, model.images], missing)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 from numpy import ndarray
-from scipy.spatial.transform import Rotation
 
 from wholepart.data.readers.captures import Capture, Shot
 from wholepart.data.readers.files import read_json, reading
@@ -75,7 +75,7 @@ def _poses(camera: dict[str, Any]) -> Float[ndarray, "V 4 4"]:
     positions = np.array(camera["positions"], float).reshape(-1, 3)
     quaternions = np.array(camera["quaternions"], float).reshape(len(positions), 4)
     pose = np.tile(np.eye(4), (len(positions), 1, 1))
-    pose[:, :3, :3] = Rotation.from_quat(quaternions, scalar_first=True).as_matrix()
+    pose[:, :3, :3] = scipy.spatial.transform.Rotation.from_quat(quaternions, scalar_first=True).as_matrix()
     pose[:, :3, 3] = positions
     return pose
 

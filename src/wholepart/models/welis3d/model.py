@@ -10,7 +10,7 @@ from torch import Tensor
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
 from wholepart.geometry.frame import Frame
-from wholepart.models.base import Model, Stage
+from wholepart.models.base import Model, Sampler, Stage
 from wholepart.models.rig import Rig
 from wholepart.models.welis3d.background import LowRankBackground
 from wholepart.models.welis3d.config import WeLIS3DConfig
@@ -113,6 +113,9 @@ class WeLIS3D(Model):
             return self._generate(latent.detach())
 
     def _infer(self, views: Views, *, draw: bool) -> Scene3D:
+        return self._infer_with_sampler(views, draw=draw)[0]
+
+    def _infer_with_sampler(self, views: Views, *, draw: bool = False) -> tuple[Scene3D, Sampler]:
         pipeline = self.pipeline
         observation, fit = pipeline.observe(views)
         if self.calibration is None:  # Otherwise the scene's fit tells of such cameras.
@@ -126,7 +129,23 @@ class WeLIS3D(Model):
         fit = pipeline.background_behind(parts, refined.slant, observation, fit)
         lighting = self.renderer.lighting
         background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.basis)
-        return self._scene(latent, presence, parts, slot, background, posterior.of_global.latent, views.cameras)
+        global_latent = posterior.of_global.latent
+
+        def sample() -> Scene3D:
+            """Several views leave little doubt of the proposals and the background, so only the parts are sampled."""
+            is_single_view = (views.valid.sum(1) == 1).tolist()
+            if all(is_single_view):
+                return self._infer(views, draw=True)
+            latent, presence = posterior.of_parts.sample(), refined.logit.sigmoid().bernoulli()
+            parts, slot = self._present_parts(latent, presence, refined.offsets)
+            scenes = self._scene(latent, presence, parts, slot, background, global_latent, views.cameras)
+            if not any(is_single_view):
+                return scenes
+            anew = self._infer(views, draw=True)
+            mixed = Scene3D.stack([(anew if is_single else scenes)[i] for i, is_single in enumerate(is_single_view)])
+            return replace(mixed, decoder=scenes.decoder)
+
+        return self._scene(latent, presence, parts, slot, background, global_latent, views.cameras), sample
 
     def _quick_error(self, views: Views) -> Float[Tensor, " B"]:
         """How far the pictures are from their background."""

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 from numpy import ndarray
 from numpy.random import Generator
-from scipy.spatial import ConvexHull
-from scipy.spatial.transform import Rotation
 
 from wholepart.data.generators.toys.materials import any_material, log_uniform
 from wholepart.data.generators.toys.solids import Solid, normalised, rotation_about
@@ -73,12 +72,13 @@ def draw_toy(rng: Generator, scale: float) -> Toy:
 
 def _resting_rotation(toy: Toy, rng: Generator) -> Float[ndarray, "3 3"]:
     """Turns downward a face of the convex hull: the one that is nearest the centre along a random direction."""
-    planes = ConvexHull(np.concatenate([solid.corners[:, 0] for solid in toy.solids]), qhull_options="QJ").equations
+    corners = np.concatenate([solid.corners[:, 0] for solid in toy.solids])
+    planes = scipy.spatial.ConvexHull(corners, qhull_options="QJ").equations
     height = -(planes[:, :3] @ toy.points.mean(0) + planes[:, 3])
     down = normalised(rng.standard_normal(3))
     for _ in range(3):  # The toy tips over onto the face through which the vertical leaves its hull.
         down = planes[(planes[:, :3] @ down / height).argmax(), :3]
-    return Rotation.align_vectors([0, 0, -1], down)[0].as_matrix()
+    return scipy.spatial.transform.Rotation.align_vectors([0, 0, -1], down)[0].as_matrix()
 
 
 class _HeightMap:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int, UInt8
 from numpy import ndarray
 from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
-from scipy import fft
 
 SIDE = 256  # in texels
 VARIANTS = 160  # of each kind
@@ -24,11 +24,11 @@ Pattern = Float[ndarray, "side side 4"]
 
 def _noise(rng: Generator, finest: float, slope: float = 1.0, stretch: float = 1.0) -> Float[ndarray, "side side"]:
     """Tiling noise of unit variance. Its amplitude falls as frequency ** -slope, down to `finest` texels."""
-    frequency = np.hypot(fft.fftfreq(SIDE)[:, None], stretch * fft.rfftfreq(SIDE)).astype(np.float32)
+    frequency = np.hypot(scipy.fft.fftfreq(SIDE)[:, None], stretch * scipy.fft.rfftfreq(SIDE)).astype(np.float32)
     amplitude = (frequency + 2 / SIDE) ** -slope * np.exp(-np.square(frequency * finest))
     amplitude[0, 0] = 0
     real, imaginary = rng.standard_normal((2, *frequency.shape), np.float32)
-    noise = fft.irfft2(amplitude * (real + 1j * imaginary))
+    noise = scipy.fft.irfft2(amplitude * (real + 1j * imaginary))
     return noise / noise.std()
 
 
