@@ -180,9 +180,9 @@ def test_a_large_view_is_rendered_smaller_and_written_in_bands(clevr, tmp_path, 
     model, true = wholepart.load(run, DEVICE), clevr.subset([0]).resized(128, 128)
     options = {"observe": [0, 3]}
     exact = wholepart.evaluate(model, true, elbo=False, **options)
-    for name in ("data.bands.BAND_PIXELS", "data.scene_set.BATCH_PIXELS", "evaluation.predict.BATCH_PIXELS"):
+    for name in ("data.bands.BAND_PIXELS", "data.scene_set.BATCH_PIXELS", "evaluation.arrays.BATCH_PIXELS"):
         monkeypatch.setattr(f"wholepart.{name}", 80 * 80)
-    monkeypatch.setattr("wholepart.evaluation.predict.RENDERED_VALUES", 0)
+    monkeypatch.setattr("wholepart.evaluation.arrays.RENDERED_VALUES", 0)
     wholepart.predict(model, true, tmp_path / "found.h5", posterior_samples=2, **options)
     found = read_h5(tmp_path / "found.h5")
     assert found["label"].shape == found["uncertainty"].shape == (1, 10, 128, 128)

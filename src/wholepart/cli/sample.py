@@ -24,15 +24,17 @@ def sample(run: Run, /, out: Path, count: int = 8, seed: int = 0, force: Force =
             f"a {suffix} file holds at most {MAX_PICTURED[suffix]} scenes; lower --count, or write FILE.h5"
         )
 
-    from wholepart.evaluation.predict import sampled_batches, write_samples
+    from wholepart.evaluation.samples import sampled_batches, write_samples
     from wholepart.sheets import save_sheets
-    from wholepart.visualise.pictures import sample_sheet
-    from wholepart.visualise.turntable import save_turntable
 
     model = load_model(run)
     if suffix == ".gif":
+        from wholepart.visualise.turntable import save_turntable
+
         save_turntable(target, model, next(sampled_batches(model, count, seed)))
     elif suffix == ".png":
+        from wholepart.visualise.pictures import sample_sheet
+
         save_sheets(target, *map(sample_sheet, sampled_batches(model, count, seed)))
     else:
         write_samples(model, count, seed, target)

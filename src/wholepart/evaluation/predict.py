@@ -1,37 +1,29 @@
-"""Turns a model's scenes into the arrays of a scene file."""
+"""A model's predictions for a set of scenes, as a scene file."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import product
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from wholepart.cameras import Cameras, view_indices
-from wholepart.data.layout import CAMERA_FIELDS, INTENSITIES, LAYOUT, MAX_SCENES, has_views, stored_type
+from wholepart.data.layout import CAMERA_FIELDS, has_views
 from wholepart.data.scene_file import write_scene_file
-from wholepart.data.scene_set import BATCH_PIXELS, SceneSet
+from wholepart.data.scene_set import SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
+from wholepart.evaluation.arrays import Arrays, affordable, scene_arrays
 from wholepart.evaluation.findings import Findings
 from wholepart.evaluation.uncertainty import uncertainty, with_known_mean
-from wholepart.files import ResultFile, Target
-from wholepart.images import fit_inside
+from wholepart.files import ResultFile
 from wholepart.models.base import Model
 from wholepart.scene import Scene
 from wholepart.sheets import MAX_ROWS, evenly_spaced
 from wholepart.views import Views
 
-SAMPLE_BATCH = 16
 PICTURED_SIDE = 192
 PICTURED_VIEWS = 128  # A picture shows fewer scenes if they would have more views in all,
 PICTURED_PIXELS = 1 << 24  # or more pixels.
-RENDERED_VALUES = 1 << 24  # A view's pixels, times its layers. Rendering takes up to 45 bytes for each.
-OTHER_LAYERS = 3  # What a rendering holds beside its objects weighs about as much as this many.
-CONVERTED_VALUES = 1 << 17
-Arrays = dict[str, np.ndarray]
 
 
 def predict(
@@ -140,74 +132,5 @@ def _prediction(model: Model, seen: Views, guesses: list[Scene], cameras: Camera
     return arrays
 
 
-def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
-    """Writes sampled scenes, seen from the cameras that the model remembers."""
-    views = 1 if model.single_view else model.rig.cameras().num_views
-    small = SAMPLE_BATCH * views * math.prod(model.rig.size) <= 2 * BATCH_PIXELS
-
-    def batches() -> Iterator[Arrays]:
-        for batch in sampled_batches(model, count, seed):
-            if small:
-                yield scene_arrays(batch, batch.cameras)
-                continue
-            for i, view in product(range(len(batch)), range(views)):
-                yield scene_arrays(one := batch[i : i + 1], one.cameras.select([view]))
-
-    write_scene_file(path, batches(), count, views, size=model.rig.size)
-
-
-def sampled_batches(model: Model, count: int, seed: int) -> Iterator[Scene]:
-    """`count` sampled scenes in batches. The first ones depend on the seed alone, whatever the count."""
-    if not 1 <= count <= MAX_SCENES or seed < 0:
-        raise InputError(
-            f"the count must be at least 1 and at most {MAX_SCENES:,}, and the seed at least 0, not {count} and {seed}"
-        )
-    seeds = np.random.default_rng(seed)
-    for start in range(0, count, SAMPLE_BATCH):
-        yield model.sample(SAMPLE_BATCH, seed=int(seeds.integers(2**63)))[: count - start]
-
-
 def observed_views(scenes: SceneSet, observe: Iterable[int] | None) -> list[int]:
     return view_indices(range(scenes.num_views) if observe is None else observe, scenes.num_views)
-
-
-def affordable(scene: Scene, cameras: Cameras) -> Cameras:
-    """The cameras, for smaller images if a view of so many objects would take too much memory."""
-    assert cameras.size is not None
-    most = max(BATCH_PIXELS, RENDERED_VALUES // (scene.presence.shape[-1] + OTHER_LAYERS))
-    scale = math.sqrt(most / math.prod(cameras.size))
-    return cameras if scale >= 1 else cameras.resized(*fit_inside(cameras.size, int(scale * max(cameras.size))))
-
-
-def scene_arrays(scene: Scene, cameras: Cameras, names: Collection[str] = LAYOUT) -> dict[str, np.ndarray]:
-    """The scene-file fields of a batch of scenes, as far as the model gives them and `names` asks.
-
-    Those with pixels have an `affordable` size; `in_bands` enlarges them to the cameras' own.
-    """
-    tensors = {name: getattr(scene, name, None) for name in names} | vars(
-        scene.render(affordable(scene, cameras), layers="amodal" in names)
-    )
-    tensors |= {name: getattr(cameras, name) for name in CAMERA_FIELDS}
-    arrays: dict[str, np.ndarray] = {}
-    for name in LAYOUT:
-        if name in names and isinstance(tensor := tensors.get(name), Tensor):
-            if name == "appearance" and "amodal" in arrays:
-                arrays[name] = _bytes_where(tensor, arrays["amodal"])
-            else:
-                array = _bytes(tensor) if name in INTENSITIES else tensor.cpu().numpy()
-                arrays[name] = array.astype(stored_type(name, array.dtype), copy=False)
-    return arrays
-
-
-def _bytes(intensities: Tensor) -> np.ndarray:
-    """In pieces that fit the cache."""
-    pieces = intensities.flatten().split(CONVERTED_VALUES)
-    return torch.cat([(255 * piece).round_().int().byte() for piece in pieces]).view(intensities.shape).cpu().numpy()
-
-
-def _bytes_where(colours: Tensor, opacities: np.ndarray) -> np.ndarray:
-    """Black where the opacity is 0: a colour means nothing there, and is not even read."""
-    shown = np.flatnonzero(opacities > 0)
-    found = np.zeros((opacities.size, 3), np.uint8)
-    found[shown] = _bytes(colours.reshape(-1, 3).index_select(0, torch.from_numpy(shown).to(colours.device)))
-    return found.reshape(colours.shape)

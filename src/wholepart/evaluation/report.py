@@ -19,9 +19,10 @@ from wholepart.data.scene_set import NAMED_SET, SceneSet
 from wholepart.data.sources import Source, read
 from wholepart.data.window import Size
 from wholepart.errors import DataWarning, InputError, amount
+from wholepart.evaluation.arrays import scene_arrays
 from wholepart.evaluation.findings import Findings
 from wholepart.evaluation.metrics import Arrays
-from wholepart.evaluation.predict import as_seen, observed_views, read_observed, scene_arrays
+from wholepart.evaluation.predict import as_seen, observed_views, read_observed
 from wholepart.evaluation.tally import LAYER_FIELDS, MAX_LAYER_PIXELS, SCORED_FIELDS, Tally
 from wholepart.models.base import Model
 from wholepart.views import Views

@@ -41,7 +41,7 @@ class Canvas:
 def read_pixels(images: Shaped[Tensor, "... H W C"], pixel: Int[Tensor, "R P"]) -> Shaped[Tensor, "R C P"]:
     """Pixels are numbered as in a `Canvas`."""
     index = _by_channel(pixel, images.shape[-1])
-    return images.flatten().gather(0, index.flatten()).view_as(index)
+    return images.flatten().index_select(0, index.flatten()).view_as(index)
 
 
 def _by_channel(pixel: Int[Tensor, "R P"], channels: int) -> Int[Tensor, "R C P"]:

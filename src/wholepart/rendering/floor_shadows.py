@@ -60,7 +60,8 @@ class Lighting:
         strength = (presence[:, None, :, None] * _kinds(presence.device)[:, None]).flatten(2)  # (B, 2, K * C)
         strength = strength[:, None, None].expand(-1, conics.shape[1], -1, -1, -1)
         density = splat(conics.flatten(2, 3)[:, :, None], strength, monomials)[:, :, 0]  # (B, V, 2, P)
-        cast, contact = (1 - self.darkness[:, None, :, None] * density.tanh()).split(1, 2)
+        depth = 2 * (2 * density).sigmoid() - 1  # This is tanh, in half of its time on a CPU.
+        cast, contact = (1 - self.darkness[:, None, :, None] * depth).split(1, 2)
         return cast * contact
 
 

@@ -46,6 +46,9 @@ def draw_tiles(
     side = SMALL_TILE if max(height, width) <= SMALL_IMAGE else LARGE_TILE
     columns, xs = _tiled_axis(width, max(height, width), side, background.device)
     rows, ys = _tiled_axis(height, max(height, width), side, background.device)
+    # Each monomial is a power of x times a power of y.
+    of_columns = monomials(torch.stack([xs, torch.ones_like(xs)], -1))
+    of_rows = monomials(torch.stack([torch.ones_like(ys), ys], -1))
     is_reached = _reached(parts, xs, ys, faintest)
     for tile, part, is_used in _chunks(is_reached.flatten(0, 3), side):
         view = tile // (len(ys) * len(xs))
@@ -59,14 +62,12 @@ def draw_tiles(
             column = column.clamp(max=width - 1)
             row = row.clamp(max=height - 1)
         pixel = ((view[:, None, None] * height + row) * width + column).flatten(1)
-        xy = torch.stack(torch.broadcast_tensors(xs[across, None], ys[down, :, None]), 1).flatten(2).mT
+        pixels = (of_columns[across, :, None] * of_rows[down, :, :, None]).flatten(2)  # (T, 6, P)
 
         scene = view // views
         own_lighting = Lighting(lighting.floor_height[scene], lighting.lamp_nearness[scene], lighting.darkness[scene])
         behind = read_pixels(background, pixel)
-        rendered = draw_parts(
-            _picked(parts, view, part, is_used), own_lighting, monomials(xy)[:, None], behind[:, None]
-        )
+        rendered = draw_parts(_picked(parts, view, part, is_used), own_lighting, pixels[:, None], behind[:, None])
         yield DrawnTiles(scene, view, pixel, is_inside, part, is_used, rendered)
 
 
