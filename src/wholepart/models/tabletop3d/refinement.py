@@ -22,6 +22,9 @@ DEPTH_WEIGHT = 0.4
 STIFFNESS = 0.1
 COLOUR_NOISE = 0.03  # Past this difference the cost grows linearly.
 DEPTH_NOISE = 0.5  # voxels, the scale of the Cauchy loss
+# The backdrop lacks the shadows that touch an object, and the object would grow over them. So near the support the
+# backdrop may be darkened, down to this share. That freedom fades over this height, in voxels.
+DARKEST_SHADOW, SHADOW_REACH = 0.2, 3.0
 GRADIENT_SMOOTHING, STEP_SMOOTHING = 6, 2  # rounds over the mesh, which keep outlines from fraying
 FAINT_GRADIENT = 0.02  # A vertex whose gradient is below this moves less than a full step.
 MOMENTUM, SQUARE_MOMENTUM = 0.6, 0.9
@@ -59,15 +62,15 @@ class _Round:
         self.pixel_slope = (along[:2] - footprints.shape[:2] * along[2]) / footprints.depth
 
         self.observed = drawing.at_fragments(capture.image)
-        self.backdrop = drawing.at_fragments(evidence.backdrop)
+        height = drawing.overlaps.blend(drawing.weight, surfaces.vertices[None, footprints.gaussian, 2])[0]
+        self.backdrop = _shaded(drawing.at_fragments(evidence.backdrop), self.observed, height)
         self.foreground = drawing.at_fragments(evidence.foreground)[0]
         self.is_judged = drawing.at_fragments(evidence.is_judged)[0]
         self.sensed = None if capture.depth is None else drawing.at_fragments(capture.depth[:, None])[0]
         # A pixel is counted once, at its foremost fragment.
         first = drawing.overlaps.first
-        self.weight = (first == torch.arange(len(first), device=first.device)) * drawing.at_fragments(evidence.usable)[
-            0
-        ]
+        is_foremost = first == torch.arange(len(first), device=first.device)
+        self.weight = is_foremost * drawing.at_fragments(evidence.usable)[0]
 
     def cost(self, offset: Float[Tensor, " N"]) -> Float[Tensor, ""]:
         footprints, overlaps = self.drawing.footprints, self.drawing.overlaps
@@ -87,6 +90,14 @@ class _Round:
         depth = overlaps.blend(weight.detach(), torch.addcmul(footprints.depth, self.depth_slope, move)[None])[0]
         is_inside = share.detach() ** 4 * (self.sensed > 0)  # A sensor's depth is not to be trusted on outlines.
         return cost + DEPTH_WEIGHT * ((depth - self.sensed) / DEPTH_NOISE).square().log1p() @ is_inside
+
+
+def _shaded(
+    backdrop: Float[Tensor, "3 F"], observed: Float[Tensor, "3 F"], height: Float[Tensor, " F"]
+) -> Float[Tensor, "3 F"]:
+    """The backdrop under the grey shadow that suits each fragment's pixel best. `height` is the fragment's."""
+    shade = ((observed * backdrop).sum(0) / (backdrop.square().sum(0) + 1e-4)).clamp(DARKEST_SHADOW, 1)
+    return backdrop * (1 - (1 - shade) * (-height / SHADOW_REACH).exp())
 
 
 def refined(surfaces: Surfaces, evidence: Evidence, iterations: int, drawing: Drawing) -> Surfaces:
