@@ -16,6 +16,7 @@ from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.exposure import equalised
 from wholepart.models.tabletop3d.grid import Grid
 from wholepart.models.tabletop3d.grounding import grounded
+from wholepart.models.tabletop3d.table_filling import filled
 from wholepart.models.tabletop3d.upright import likely_up
 from wholepart.models.tabletop3d.volume_network import Volume
 
@@ -230,6 +231,17 @@ def test_exposures_are_evened_out_on_the_table(model, views):
     even = equalised(replace(capture, image=capture.image * gains), table)
     left = even.image.mean((2, 3)) / capture.image.mean((2, 3))
     assert (left.amax(0) / left.amin(0) < 1.2).all()
+
+
+@pytest.mark.parametrize("centre", [(100, 90), (30, 165)])
+def test_a_tables_pattern_is_continued_under_an_object(centre):
+    row, column = torch.meshgrid(torch.arange(200), torch.arange(200), indexing="ij")
+    check = (row // 6 + column // 6) % 2 - 0.5
+    table = (0.3 + 0.001 * column + 0.2 * check).expand(3, -1, -1)
+    hole = ((row - centre[0]) ** 2 + (column - centre[1]) ** 2 < 16**2)[None]
+    error = (filled(table.masked_fill(hole, 1), 1 - hole.float(), hole.float()) - table).abs()
+    assert error[:, ~hole[0]].max() == 0
+    assert error[:, hole[0]].mean() < 0.03  # A blur would be off by 0.1.
 
 
 def test_only_what_stands_on_the_table_is_kept():

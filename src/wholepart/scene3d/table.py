@@ -26,13 +26,6 @@ def contracted(places: Float[Tensor, "*batch 2"]) -> Float[Tensor, "*batch 2"]:
     return places * (x * x + y * y + KNEE**2).rsqrt()[..., None]
 
 
-def texel_places(side: int, device: torch.device) -> Float[Tensor, "side side 2"]:
-    """The inverse of `contracted` at the centres of the texels. Those outside the disc are far away."""
-    line = (torch.arange(side, device=device) + 0.5) * 2 / side - 1
-    disc = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
-    return KNEE * disc * (1 - disc.square().sum(-1, keepdim=True)).clamp(min=1e-3).rsqrt()
-
-
 def plane_hits(
     cameras: Pinholes, height: Tensor | float = 0.0
 ) -> tuple[Float[Tensor, "V H W 2"], Float[Tensor, "V H W"]]:

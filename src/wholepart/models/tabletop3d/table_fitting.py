@@ -10,8 +10,10 @@ from torch.nn.functional import grid_sample, max_pool2d, pad
 
 from wholepart.images import blurred, inpainted, resize
 from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.table_filling import filled
+from wholepart.rendering.plane_textures import texel_places
 from wholepart.rendering.shadows import cast, shadow_maps
-from wholepart.scene3d.table import SHADOW_SIDE, Table, contracted, plane_hits, texel_places
+from wholepart.scene3d.table import KNEE, SHADOW_SIDE, Table, contracted, plane_hits
 
 CHUNK_SAMPLES = 1 << 17
 DISAGREEMENT = 0.1  # between views, in colour, past which they do not show a flat table there
@@ -26,7 +28,7 @@ def table_texture(capture: Capture, clear: Float[Tensor, "V 1 H W"], side: int) 
 
     `clear` is 1 where a pixel shows no object. Where views disagree, as they do beyond the table, it is blurred.
     """
-    places = pad(texel_places(side, clear.device).view(-1, 2), (0, 1))
+    places = pad(texel_places(side, KNEE, clear.device).view(-1, 2), (0, 1))
     maps = torch.cat([capture.image, clear], 1)
     chunks = []
     for points in places.split(max(1, CHUNK_SAMPLES // len(capture))):
@@ -87,9 +89,8 @@ def fitted_table(texture: Float[Tensor, "3 T T"], flat: Float[Tensor, "1 T T"], 
     doubt = (darkness / 0.06 - 0.3).clamp(0, 1).maximum((shadows[1:] / 0.3 - 0.5).clamp(0, 1))
     doubt = resize(blurred(max_pool2d(doubt, 5, 1, 2), 1.0), (texture.shape[1], texture.shape[2]))
     shading = table.shading(shadows)
-    certainty = ((1 - 1.2 * doubt).clamp(min=0) * (flat + 0.01).clamp(max=1))[None]
-    bare = texture / shading
-    bare = bare.lerp(inpainted(bare * certainty, certainty)[0], (1.2 * doubt).clamp(max=1))
+    hole = (1.2 * doubt).clamp(max=1)
+    bare = filled(texture / shading, (1 - hole) * (flat + 0.01).clamp(max=1), hole)
     # What no view saw, behind and under the objects, gets the fitted shadow.
     photographed = texture.lerp(bare * shading, doubt * (1 - flat))
     return replace(table, texture=photographed, bare_texture=bare, photographed_texture=photographed)
