@@ -26,14 +26,14 @@ WELIS_VARIANTS = [
     {"prior": "joint-mlp"},
 ]
 VARIANTS = [("welis", preset, settings) for preset in ("fast", "paper") for settings in WELIS_VARIANTS]
-VARIANTS += [("welis3d", "fast", {"flows": 0, "iterations": 0})]
+VARIANTS += [("welis3d", "fast", {"flows": 2, "iterations": 0, "global_latent": "map", "learns_floor": True})]
 VARIANTS += [("gmioo", preset, {"textured": True}) for preset in ("fast", "paper")]
 
 # The parameters and buffers that fine-tuning fits to its data whatever the learning rate, as docs/training.md says.
 EX_POST_PRIORS = r"ex_post_.*|counts"
 REFITTED = {
     "welis3d": (
-        r"background\..*|proposer\.anchors\..*|renderer\.floor_height|grouping\.limits"
+        r"background\.(ground_height|has_patterns)|global_code\..*|proposer\.anchors\..*|renderer\.floor_height|grouping\.limits"
         r"|prior\.(count_logits|repulsion|anchor_logits|anchor_to_position|least_distance|bottom_range)"
         r"|prior\.\w+_head\.(modes|axes|centre|scale)"
     ),
@@ -237,7 +237,11 @@ def test_fine_tuning_at_a_tiny_rate_changes_only_what_is_fitted_to_the_data(run,
     assert same_weights(again, wholepart.load(tmp_path))
     assert asdict(again.config) == asdict(first.config) | {"lr": 1e-8}
     before = first.state_dict()
-    changed = {name for name, tensor in again.state_dict().items() if (tensor - before[name]).abs().max() > 1e-6}
+    changed = {
+        name
+        for name, tensor in again.state_dict().items()
+        if (tensor.float() - before[name].float()).abs().max() > 1e-6
+    }
     assert not {name for name in changed if not re.fullmatch(REFITTED.get(first.name, EX_POST_PRIORS), name)}
 
 

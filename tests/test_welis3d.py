@@ -50,6 +50,8 @@ def test_it_learns_objects_from_images_alone(clevr, tmp_path, monkeypatch):
     """Seeds 0 to 3 all meet these bounds. Without learning, the RMSE is 0.11 and the object IoU 0.46."""
     monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
     small = {"resolution": 32, "pixels": 128, "anchors": 128, "flows": 2, "batch": 4}
+    small |= {"encoder_width": 64, "decoder_width": 96, "gaussians_per_sector": 3}
+    small |= {"presence_beta": 6, "opacity_weight": 0.6, "huber_delta": 0.15}  # The bounds were measured with these.
     quick = {"steps": 340, "lr": 5e-3, "ramp_steps": 50, "background_steps": 40, "prior_share": 0.01}
     training, scenes = wholepart.read("clevr-mv:train").subset(range(100)), clevr.subset(range(24))
     model = wholepart.train("welis3d", training, tmp_path, seed=3, quiet=True, **small, **quick)
@@ -66,7 +68,8 @@ def test_it_learns_objects_from_images_alone(clevr, tmp_path, monkeypatch):
     anchors, true = model.proposer.anchors, torch.from_numpy(scenes.arrays(range(24))["position"])
     apart = (model.frame.to_world(anchors.points)[:, None, :2] - true[:, None, :, :2]).norm(dim=-1).nan_to_num(99)
     target = (-(apart.amin(2) / (model.frame.unit * anchors.object_scale)).square()).exp()
-    logit = 2 * heatmap_of(model.infer(scenes[:].select([0])).global_latent) - 3
+    observation = model.pipeline.observe(scenes[:].select([0]))[0]
+    logit = 2 * heatmap_of(model.pipeline.posterior(observation, sample=False).of_map.latent) - 3
     assert torch.nn.functional.binary_cross_entropy_with_logits(logit, target) < 0.39
 
 

@@ -11,24 +11,27 @@ from scipy import stats
 import wholepart
 from wholepart import InputError, Views
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.geometry.projection import back_projection
+from wholepart.models.welis3d.background import LowRankBackground
 from wholepart.models.welis3d.config import PRESETS
 from wholepart.models.welis3d.decoder import PartDecoder
 from wholepart.models.welis3d.encoder import PartEncoder
+from wholepart.models.welis3d.floor import floor_height
 from wholepart.models.welis3d.foreground import BackgroundSubtraction
-from wholepart.models.welis3d.grouping import Grouping, gaps
-from wholepart.models.welis3d.heatmap import heatmap_loss, pseudo_targets
+from wholepart.models.welis3d.grouping import Grouping, _layout
+from wholepart.models.welis3d.heatmap import anchor_colour_loss, heatmap_loss, pseudo_targets
 from wholepart.models.welis3d.lamp import LampEstimator
 from wholepart.models.welis3d.latents import LATENT_SIZE, SECTOR_SIZE, SHARED_SIZE, Estimate
 from wholepart.models.welis3d.likelihood import Targets, gaussian_nll, robust_nll
-from wholepart.models.welis3d.losses import centre_loss, code_kl, opacity_binarisation
+from wholepart.models.welis3d.losses import centre_loss, code_kl, hue_excess, opacity_binarisation
 from wholepart.models.welis3d.model import WeLIS3D
 from wholepart.models.welis3d.prior import StructuredPrior
-from wholepart.models.welis3d.proposer import GlobalPosterior
+from wholepart.models.welis3d.proposer import MapPosterior
 from wholepart.models.welis3d.refiner import Refiner
 from wholepart.models.welis3d.sectors import SECTORS, sector_rotations
 from wholepart.models.welis3d.visual_hulls import hull_statistics
 from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors
-from wholepart.parts.proposals import CONTEXT, Proposals
+from wholepart.parts.proposals import CONTEXT, ProposalReader, Proposals
 from wholepart.rendering.floor_shadows import CASTERS, Lighting
 from wholepart.rendering.part_splatting import SURFACE, Ellipsoids, PartGaussians, PixelBatch, render_parts
 from wholepart.rendering.pixels import pixel_grid
@@ -64,9 +67,9 @@ def balls(centre, colour, radius=0.15):
     )
 
 
-def photographed(ring, parts, slant=(0.0, 0.0), lighting=SUN):
-    """The parts on plain grey, from those cameras."""
-    background = torch.full_like(ring.image, 0.5)
+def photographed(ring, parts, slant=(0.0, 0.0), lighting=SUN, background=0.5):
+    """The parts from those cameras, by default on plain grey."""
+    background = torch.zeros_like(ring.image) + background
     pixels = ring.pixel_batch(pixel_grid(ring.size, CPU), background.flatten(-2))
     image = render_parts(parts, pixels, lighting, torch.tensor([slant]), 0.005).image.view_as(background)
     foreground = BackgroundSubtraction(CONFIG)(image, background, None)
@@ -159,12 +162,12 @@ def test_turning_a_code_by_one_sector_turns_the_part():
 
 
 def test_an_untrained_refiner_moves_a_part_towards_where_the_images_show_it(model, ring):
-    pipeline = replace(model.pipeline, refiner=Refiner(CONFIG))
+    pipeline = replace(model.pipeline, refiner=Refiner(model.config))
     posterior = pipeline.posterior(ring, sample=False)
     present = posterior.initial.logit[0] > 0
     error = torch.tensor([0.3, 0, 0])
     start = replace(posterior.initial, latent=posterior.initial.latent + torch.nn.functional.pad(error, (0, 36)))
-    gradient, _ = pipeline._gradient(start, Targets.sampled(ring, CONFIG, random=False))
+    gradient, _ = pipeline._gradient(start, Targets.sampled(ring, model.config, random=False))
     moved = pipeline.refiner(1, start, gradient, posterior.encoding.state, posterior.encoding)[0]
     assert ((moved.latent - start.latent)[0, present, 0] < -0.02).all()
 
@@ -176,11 +179,11 @@ def test_the_first_order_surrogate_has_the_likelihoods_gradient(ring):
     torch.manual_seed(0)
     posterior = pipeline.posterior(seen, sample=False, training=True)
     torch.manual_seed(0)
-    targets, initial = Targets.sampled(seen, CONFIG, random=True), posterior.initial
+    targets, initial = Targets.sampled(seen, model.config, random=True), posterior.initial
     image = model.renderer(
         pipeline.decode(initial.latent, initial.logit.sigmoid()), initial.slant, targets.pixels
     ).image
-    nll = robust_nll(image, targets, CONFIG)
+    nll = robust_nll(image, targets, model.config)
     torch.testing.assert_close(posterior.initial_nll, nll)
     for found, expected in zip(
         *(torch.autograd.grad(loss, weights, retain_graph=True) for loss in (posterior.initial_nll, nll)), strict=True
@@ -197,6 +200,9 @@ def test_the_likelihoods_and_the_opacity_loss(ring):
     assert robust_nll(image, targets, CONFIG).item() == pytest.approx(squared.item(), rel=0.01)
     near, far = (robust_nll(targets.colour + error, targets, CONFIG) for error in (10, 20))
     assert (far / near).item() == pytest.approx(2, rel=0.01)
+    maps = {name: getattr(ring, name)[..., ::2, ::2] for name in ("image", "background", "foreground")}
+    small = Targets.everywhere(replace(ring, **maps))
+    assert robust_nll(small.colour + 10, small, replace(CONFIG, resolution=32)).item() == pytest.approx(near, rel=1e-4)
     alpha = torch.tensor([0, 0.5, 1])[:, None].expand(1, 2, 3, 64 * 64)
     assert opacity_binarisation(alpha, targets).item() == 64 * 64 / 4
 
@@ -225,26 +231,114 @@ def test_heatmap_targets_mark_the_found_part_and_the_missed_one(ring):
 
     # An expert of precision 1 counts half against N(0, I), so both heatmaps are 2 everywhere, and their logits 1.
     experts = Gaussian(torch.full((1, 3, 3 * ANCHOR_CHANNELS), 4.0), torch.zeros(1, 3, 3 * ANCHOR_CHANNELS))
-    posterior = GlobalPosterior(experts.mean[:, 0] / 2, torch.zeros(1), experts)
+    posterior = MapPosterior(experts.mean[:, 0] / 2, torch.zeros(1), experts)
     expected = -2 * stats.bernoulli.logpmf([1, 1, 0], 1 / (1 + math.exp(-1))).sum()
     assert heatmap_loss(posterior, truth.valid, target.round()).item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_objective_is_the_weighted_sum_of_the_losses_that_it_logs(model, clevr):
-    terms = model.stages()[1].objective(clevr[:2].select(range(6)), 200, 0.5)
-    regularisers = {
-        "presence_kl": 1.5,
-        "logit_penalty": 0.01,
-        "code_kl": 0.02,
-        "opacity": 0.6,
-        "centre": 5,
-        "heatmap": 5,
-    }
+    model = model.adjust()
+    settings = {"presence_beta": 1.5, "opacity_weight": 0.6, "hue_weight": 100, "anchor_colour_weight": 3}
+    model.config = replace(model.config, **settings)
+    terms = model.stages()[1].objective(clevr[:2].select(range(6)), 200, 0.1)
+    regularisers = {"presence_kl": 1.5, "logit_penalty": 0.01, "code_kl": 0.02, "opacity": 0.6}
+    regularisers |= {"centre": 5, "heatmap": 5, "anchor_colour": 3}
     regularisers |= {f"initial_{name}": 0.3 * regularisers[name] for name in ("presence_kl", "logit_penalty")}
-    weights = {"nll": 1, "initial_nll": 0.3} | {name: weight / 2 for name, weight in regularisers.items()}
+    weights = {"nll": 1, "initial_nll": 0.3, "hue": 100} | {name: weight / 2 for name, weight in regularisers.items()}
     assert terms.notes.keys() == {*weights, "parts"}
     assert all(terms.notes[name] > 0 for name in weights)
     torch.testing.assert_close(terms.loss, sum(weight * terms.notes[name] for name, weight in weights.items()))
+
+
+def test_a_part_pays_for_a_second_hue_but_not_for_shading():
+    def part_of(first, second):
+        two = balls(CENTRES, torch.tensor([[first, second]]).clamp(1e-6, 1 - 1e-6))
+        two.presence, two.colour_logit = torch.ones(1, 1), two.colour_logit.mT  # Its parts become one part's Gaussians.
+        return two
+
+    assert hue_excess(part_of([0.8, 0.2, 0.2], [0.5, 0.125, 0.125])) == 0
+    assert hue_excess(part_of([1.0, 0, 0], [0.0, 0, 1])).item() == pytest.approx((0.5**0.5 - 0.1) ** 2, abs=1e-3)
+
+
+def test_two_near_peaks_are_two_proposals_only_if_their_colours_differ():
+    anchors = Anchors(3)
+    anchors.points.copy_(anchors.object_scale * torch.tensor([[0.0, 0, 0], [0, 0, 1.1], [4, 0, 0]]))
+    values = torch.zeros(2, 3, ANCHOR_CHANNELS)
+    values[..., 0] = torch.tensor([3, 2.5, -3])
+    values[1, :2, 1:4] = 4 * COLOURS[0] - 2
+    position = ProposalReader(CONFIG.nms_colour)(values.flatten(1), anchors, 2).position
+    torch.testing.assert_close(position[0, 1], anchors.scaled_points[2])
+    torch.testing.assert_close(position[1], anchors.scaled_points[:2])
+
+    latent = torch.nn.functional.pad(position, (0, LATENT_SIZE - 3))
+    estimate = Estimate(latent, torch.zeros(2, 20, 2, 34), torch.full((2, 2), 20.0), torch.zeros(2, 2))
+    posterior = MapPosterior(values.flatten(1), torch.zeros(2), Gaussian(*torch.zeros(2, 2, 1, 3 * ANCHOR_CHANNELS)))
+    loss = anchor_colour_loss(posterior, estimate, COLOURS.expand(2, -1, -1), anchors)
+    assert loss[1].item() == pytest.approx(2 * 0.1, abs=1e-3)  # the smoothing of two distances of 0
+    assert loss[0] > 3
+
+
+@pytest.mark.parametrize(
+    ("offset", "radius", "objects"),
+    [((0, 0, 0.28), 0.15, 1), ((0, 0, 0.24), 0.1, 2), ((0.28, 0, 0), 0.15, 2), ((0, 0, 0.5), 0.15, 2)],
+    ids=["flush", "narrower", "beside", "floating"],
+)
+def test_parts_of_two_colours_are_one_object_only_if_one_continues_the_other(offset, radius, objects):
+    parts = balls(torch.tensor([[(0, 0, 0.0), offset]]), COLOURS).scaled(torch.tensor([[1, radius / 0.15]]))
+    assert len(Grouping()(parts, CONFIG.flush_tolerance).unique()) == objects
+    assert len(Grouping()(parts, 0).unique()) == 2
+
+
+@pytest.mark.parametrize("height", [-0.3, 0.0])
+def test_a_plain_floor_is_found_by_its_shadows(model, clevr, ring, height):
+    centres = torch.tensor([[[0.4, 0.3, 0.3], [-0.4, 0.2, 0.25], [0, -0.5, 0.35]]]) + torch.tensor([0, 0, height])
+    parts = balls(centres, COLOURS[:, [0, 1, 0]], 0.12)
+
+    def found(darkness):
+        lighting = Lighting(torch.tensor([height]), torch.zeros(1), torch.tensor([[darkness, 0]]))
+        image = photographed(
+            ring, replace(parts, presence=torch.full((1, 3), float(darkness > 0))), (0.4, 0.2), lighting
+        ).image
+        return floor_height(Views(**clevr[:1].fields() | {"image": image.movedim(2, -1).clamp(0, 1)}), model.frame)
+
+    assert found(0.6) == pytest.approx(height, abs=0.01)
+    assert found(0.0) is None
+
+
+def test_a_floors_own_pattern_is_inferred_without_the_objects_on_it(ring):
+    eye, to_ray = back_projection(ring.camera)
+    rays = to_ray @ torch.nn.functional.pad(pixel_grid(ring.size, CPU), (0, 1), value=1).T
+    x, y, _ = (eye - rays * eye[:, :, 2:] / rays[:, :, 2:]).unbind(2)
+    cloth = (0.5 + 0.09 * torch.stack([(5 * x).sin(), (4 * y).cos(), (3 * (x + y)).sin()], 2)).view_as(ring.image)
+    is_card = ((x.abs() < 0.2) & ((y - 0.5).abs() < 0.15)).view_as(ring.foreground)
+    is_near = (x.hypot(y) < 0.9).view_as(is_card) & (rays[:, :, 2] < 0).view_as(is_card)
+    carded = torch.where(is_card, torch.tensor([0.1, 0.9, 0.1])[:, None, None], cloth)
+    shadowless = replace(SUN, darkness=torch.zeros(1, 2))
+    parts = balls(CENTRES + torch.tensor([0, 0, 0.1]), COLOURS)
+    image = photographed(ring, parts, lighting=shadowless, background=carded).image[:, [0, 3, 6, 1]]
+    camera, valid = ring.camera[:, [0, 3, 6, 1]], ring.valid[:, :3]
+
+    background = LowRankBackground(CONFIG).requires_grad_(False)
+    background.net[-1].weight.zero_()
+    background.init_from_data(torch.full_like(image, 0.4), camera, ring.valid[:, :4])
+    assert not background.has_patterns
+    background.init_from_data(image, camera, ring.valid[:, :4])
+    assert background.has_patterns
+    error = (background(image, camera, valid).image(ring.size)[:, 3] - cloth[:, 1]).norm(dim=1, keepdim=True)
+    assert error[is_near[:, 1]].median() < 0.025  # in a view that it has not seen; the pattern's own size is 0.11
+    assert error[is_card[:, 1]].mean() < 0.15  # The card is 0.7 from the cloth.
+
+
+def test_fine_tuning_at_a_tiny_rate_changes_nothing(model, clevr, tmp_path, monkeypatch):
+    monkeypatch.setattr("wholepart.training.monitor.RunMonitor.draw_curves", lambda self: None)
+    training = wholepart.read("clevr-mv:train").subset(range(24))
+    tuned = wholepart.train(
+        "welis3d", training, tmp_path, init="welis3d-clevr-mv", lr=1e-8, steps=20, batch=1, quiet=True
+    )
+    for name, weight in model.state_dict().items():
+        if not name.startswith(("grouping", "prior")):
+            torch.testing.assert_close(tuned.state_dict()[name], weight, atol=1e-5, rtol=0, msg=name)
+    torch.testing.assert_close(tuned.prior.code_head.modes, model.prior.code_head.modes, atol=1e-5, rtol=0)
 
 
 def test_grouping_learns_to_join_touching_parts_of_one_colour():
@@ -252,7 +346,7 @@ def test_grouping_learns_to_join_touching_parts_of_one_colour():
     centres = torch.tensor([[0.0, 0, 0], [0.33, 0, 0], [0, 0.33, 0]]).expand(200, 3, 3)
     hues = torch.rand(200, 2, 3) * 0.9 + 0.05
     parts = balls(centres, hues[:, [0, 0, 1]])
-    torch.testing.assert_close(gaps(parts.body)[0, 0, 1], torch.tensor(0.33 - 2 * 0.15))
+    torch.testing.assert_close(_layout(parts.body)[0][0, 0, 1], torch.tensor(0.33 - 2 * 0.15))
     grouping = Grouping()
     assert (grouping(parts) == torch.tensor([0, 1, 2])).all()
     grouping.init_from_data(parts, torch.tensor(0.15))
@@ -260,7 +354,7 @@ def test_grouping_learns_to_join_touching_parts_of_one_colour():
 
 
 def test_the_prior_starts_with_its_datas_counts_heights_and_distances():
-    config, anchors = replace(CONFIG, slots=3, anchors=64), Anchors(64)
+    config, anchors = replace(CONFIG, slots=3, anchors=64, global_latent="map"), Anchors(64)
     grid = torch.cartesian_prod(*[torch.tensor([-3.0, 0, 3])] * 2, torch.ones(1))
     latent = 0.1 * torch.randn(300, 3, LATENT_SIZE)
     latent[..., :3] += grid[torch.rand(300, 9).argsort(1)[:, :3]]
@@ -268,7 +362,7 @@ def test_the_prior_starts_with_its_datas_counts_heights_and_distances():
     anchors.init_from_data(0.15 * latent[..., :3].flatten(0, 1), torch.ones(900), torch.tensor(0.15))
     prior.init_from_data(latent, count, torch.randn(300, 4) + 7, torch.rand(700), anchors)
 
-    sampled, present, scene_latent = prior.sample(torch.randn(300, 64), anchors, 1.0)
+    sampled, present, scene_latent = prior.sample(300, torch.randn(300, 64), anchors, 1.0)
     np.testing.assert_allclose(present.sum(1).bincount() / 300, [0, 1 / 3, 0, 2 / 3], atol=0.07)
     assert sampled[..., 2].mean().item() == pytest.approx(1, abs=0.1)
     assert scene_latent.mean().item() == pytest.approx(7, abs=0.3)

@@ -28,15 +28,17 @@ def greedy_peaks(
 
 @torch.no_grad()
 def non_maximum_suppression(
-    score: Float[Tensor, "B N"], points: Float[Tensor, "N 3"], radius: Float[Tensor, ""], count: int
+    score: Float[Tensor, "B N"], points: Float[Tensor, "*batch N D"], radius: Tensor | float, count: int
 ) -> tuple[Int[Tensor, "B K"], Bool[Tensor, "B K"]]:
     """The `count` best points that lie at least `radius` from every better one, the best first.
 
     If fewer do, suppressed points fill the last places. The second result is false for those.
     """
+    points = points.expand(*score.shape, -1)
+    rows = torch.arange(len(score), device=score.device)
 
     def suppress(left: Tensor, pick: Tensor) -> Tensor:
-        return left.add((points[pick, None] - points).norm(dim=-1) < radius, alpha=-SUPPRESSION)
+        return left.add((points[rows, pick, None] - points).norm(dim=-1) < radius, alpha=-SUPPRESSION)
 
     picks, left = (torch.stack(column, 1) for column in zip(*greedy_peaks(score, count, suppress), strict=True))
     return picks, left.take_along_dim(picks[..., None], 2)[..., 0] == score.gather(1, picks)

@@ -133,6 +133,8 @@ class Model(nn.Module, ABC):
         """What its run recorded of the data: the number of `scenes`, and hashes."""
         self.calibration: Calibration | None = None
         """What its run reached. Without it, no scene is taken for a misfit."""
+        self.is_fine_tuned = False
+        """While it is trained: whether it started from trained weights."""
 
     @property
     def device(self) -> torch.device:

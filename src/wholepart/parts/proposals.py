@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from wholepart.geometry.nms import non_maximum_suppression
 from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors
 from wholepart.parts.layers import mlp
 
@@ -30,17 +31,22 @@ class Proposals:
 class ProposalReader(nn.Module):
     """Picks peaks by non-maximum suppression, and places each between the anchors by a soft argmax."""
 
-    def __init__(self) -> None:
+    def __init__(self, colour_distance: float = 0.0) -> None:
+        """Two anchors whose standardised colours differ by 1 count as `colour_distance` object scales farther apart."""
         super().__init__()
+        self.colour_distance = colour_distance
         self.net = mlp(2 * ANCHOR_CHANNELS + 8, 96, CONTEXT)
 
     def forward(self, latent: Float[Tensor, "B G"], anchors: Anchors, count: int) -> Proposals:
         values = latent.unflatten(1, (-1, ANCHOR_CHANNELS))  # (B, N, ANCHOR_CHANNELS)
         heatmap = values[..., 0]
         points = anchors.scaled_points
-        peak = points[anchors.peaks(heatmap, count)]  # (B, K, 3)
+        # Two objects that touch are told apart by their colours, so peaks are picked among places and colours.
+        places = torch.cat([points.expand(len(latent), -1, -1), self.colour_distance * values[..., COLOUR].detach()], 2)
+        picks, _ = non_maximum_suppression(heatmap, places, anchors.nms_radius, count)
+        peak = points[picks]  # (B, K, 3)
 
-        distance = (peak[:, :, None] - points).norm(dim=-1)  # (B, K, N)
+        distance = (places.take_along_dim(picks[..., None], 1)[:, :, None] - places[:, None]).norm(dim=-1)  # (B, K, N)
         log_closeness = -0.5 * distance.square().clamp(max=40)
         window = 2 * heatmap[:, None] + log_closeness / WINDOW**2
         window = window.masked_fill(distance > anchors.nms_radius, -torch.inf).softmax(-1)

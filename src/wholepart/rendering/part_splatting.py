@@ -6,11 +6,12 @@ over a background that their shadows darken. Channels come before the part and G
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wholepart.rendering.compositing import compositing_weights
 from wholepart.rendering.floor_shadows import CASTERS, Lighting
@@ -87,6 +88,15 @@ class PartGaussians(Bundle):
     @property
     def batch_size(self) -> int:
         return len(self.presence)
+
+    def scaled(self, factor: Float[Tensor, "B K"]) -> "PartGaussians":
+        """With each part resized about its centre."""
+        centre = pad(self.body.centre[:, :, None, :, None], (0, 0, 0, 0, 0, 3))  # It moves the mean, and not the axes.
+        body, casters = (
+            replace(shapes, affine=centre.lerp(shapes.affine, factor[:, None, None, :, None]))
+            for shapes in (self.body, self.casters)
+        )
+        return replace(self, body=body, casters=casters)
 
 
 @dataclass

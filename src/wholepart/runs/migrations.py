@@ -20,7 +20,9 @@ class Renames:
     tensors: Mapping[str, str] = field(default_factory=dict)
     """From old names in the state dict to new ones. The longest that matches is used."""
     settings: Mapping[str, str] = field(default_factory=dict)
-    """From old fields of the config to new ones. A new field needs a default that gives the old model."""
+    """From old fields of the config to new ones."""
+    added: Mapping[str, Any] = field(default_factory=dict)
+    """New fields of the config, with the values that give the old model, unless their defaults do."""
     order: Sequence[str] = ()
     """A checkpoint numbers its optimiser's parameters in the order in which modules register them. If that changed,
     these are new names in the old order. Parameters under one name must have kept their order among themselves."""
@@ -222,6 +224,28 @@ _WELIS3D = Renames(
         "prior.code": "prior.code_head",
     },
     settings={"levels": "gaussians_per_sector", "places": "anchors", "crispness": "opacity_weight"},
+    added={
+        "roi_radius": 1.35,
+        "encoder_width": 64,
+        "decoder_width": 96,
+        "huber_delta": 0.15,
+        "background_steps": 600,
+    },
+)
+
+_WELIS3D_ON_LAB_TABLES = Renames(
+    "welis3d",
+    added={
+        "flush_tolerance": 0.0,
+        "floor_patterns": False,
+        "learns_floor": True,
+        "nms_colour": 0.0,
+        "global_latent": "map",
+        "sums_pixels": True,
+        "optimiser": "adamw",
+        "hue_weight": 0.0,
+        "anchor_colour_weight": 0.0,
+    },
 )
 
 STEPS: list[list[Renames]] = [
@@ -230,6 +254,7 @@ STEPS: list[list[Renames]] = [
         *_SLOT_MODELS,
         _WELIS3D,
     ],
+    [_WELIS3D_ON_LAB_TABLES],
 ]
 """The first leads from format 1 to format 2, and so on."""
 
@@ -240,7 +265,7 @@ def migrated_settings(model: str, settings: Mapping[str, Any], stored_format: in
     """A config's fields under today's names."""
     result = dict(settings)
     for renames in _since(stored_format, model, settings):
-        result = {renames.settings.get(name, name): value for name, value in result.items()}
+        result = dict(renames.added) | {renames.settings.get(name, name): value for name, value in result.items()}
     return result
 
 

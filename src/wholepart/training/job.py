@@ -132,6 +132,7 @@ def train(
 
     feed.hold_out(record.data.get("held_out", 0))
     network = build(record)
+    network.is_fine_tuned = record.init is not None
     feed.reads_depth = network.uses_depth
     state = None if earlier is None else _resumed_state(folder, network)
     if state is None:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from wholepart.errors import InputError
+from wholepart.geometry.agreement import Agreement
 from wholepart.geometry.similarity import inverted, level_axes, similarity
-from wholepart.models.tabletop3d.agreement import Agreement
 from wholepart.models.tabletop3d.capture import Capture, meeting_point, spread_views
 from wholepart.models.tabletop3d.upright import likely_up
 
@@ -86,7 +86,9 @@ def _centre_by_sweep(capture: Capture) -> Float[Tensor, " 3"]:
     distances = 1 / torch.linspace(0.01, 0.7, 140, device=forward.device)
     axes = level_axes(-forward, capture.cameras.pose[0, :3, 0])
     spans = tangent * distances[:, None, None] * axes[:, :2].T
-    scores = Agreement(views).scores(distances[:, None] * forward, spans, 24, min(capture.cameras.size) / 24)
+    scores = Agreement(views.cameras, views.image, views.usable).scores(
+        distances[:, None] * forward, spans, 24, min(capture.cameras.size) / 24
+    )
     return distances[scores.argmax()] * forward
 
 

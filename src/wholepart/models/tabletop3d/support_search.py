@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from wholepart.geometry.agreement import Agreement
 from wholepart.geometry.planes import Plane
-from wholepart.models.tabletop3d.agreement import Agreement
 from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.upright import HAND_ROLL, RIG_ROLL, level_normal
 
@@ -31,7 +31,7 @@ class PlaneSearch:
     def __init__(self, capture: Capture) -> None:
         views = capture[:SEARCH_VIEWS]
         self.views = views.shrunk(views.pixel_size * POLISH_SIDES[-1] / PATCH)
-        self.agreement = Agreement(self.views)
+        self.agreement = Agreement(self.views.cameras, self.views.image, self.views.usable)
         self.device = capture.image.device
         self.rig_up = level_normal(self.views.cameras, RIG_ROLL)
         self.knows_up = level_normal(self.views.cameras, HAND_ROLL) is not None

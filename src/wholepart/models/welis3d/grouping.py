@@ -1,16 +1,23 @@
-"""Joins parts into whole objects: two parts are one object if they touch and look alike."""
+"""Joins parts into whole objects.
+
+Two parts are one object if they touch and look alike, or if one stands on the other and continues its outline, as the
+label of a can does. Parts of two colours that stand side by side each rest on their own, and stay two objects.
+"""
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from wholepart.models.welis3d.sectors import SECTORS, sector_directions
 from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians, surface_radius
 
 # The two limits are looked for in these ranges. Gaps are in object scales.
 GAP_RANGE = (-0.25, 2.0)
 DIFFERENCE_RANGE = (0.1, 0.4)
 CANDIDATES = 16  # for each limit
-CHANCE_FACTOR = 3
+CHANCE_FACTOR = 2
+LOOSENESS_COST = 0.15  # joins in each scene, for a unit of the colours' limit. It keeps that tight if no objects touch.
+FLUSH_GAP = 0.3  # of their radius, within which two parts with one outline touch
 BRIGHTNESS_DISCOUNT = 0.75  # Shading changes a colour's brightness, so it counts for less; at 1, not at all.
 
 
@@ -25,59 +32,90 @@ class Grouping(nn.Module):
         self.register_buffer("limits", torch.tensor([0.0, 0.15]))
 
     @torch.no_grad()
-    def forward(self, parts: PartGaussians) -> Int[Tensor, "B K"]:
+    def forward(self, parts: PartGaussians, flush_tolerance: float = 0.0) -> Int[Tensor, "B K"]:
         """For each part, the number of the first part of its object."""
         widest_gap, greatest_difference = self.limits
         present = parts.presence > 0.5
-        colour = mean_colour(parts)
-        is_joined = (gaps(parts.body) < widest_gap) & (_differences(colour, colour) < greatest_difference)
-        is_joined = is_joined & present[:, None] & present[:, :, None]
-        count = present.shape[1]
-        # Each squaring of the adjacency matrix doubles the length of the chains that it knows.
-        reaches = (is_joined | torch.eye(count, device=present.device, dtype=torch.bool)).float()
-        for _ in range((count - 1).bit_length()):
-            reaches = (reaches @ reaches).clamp(max=1)
-        return reaches.argmax(-1)
+        colour = without_brightness(mean_colour(parts), 2)
+        gap, radius, misalignment = _layout(parts.body)
+        are_alike = (gap < widest_gap) & (_differences(colour, colour) < greatest_difference)
+        are_flush = (gap < FLUSH_GAP * radius) & (misalignment < flush_tolerance * radius)
+        return _connected((are_alike | are_flush) & present[:, None] & present[:, :, None]).argmax(-1)
 
     def init_from_data(self, parts: PartGaussians, object_scale: Float[Tensor, ""]) -> None:
         """Learns the limits from a large batch.
 
         Parts of different scenes are never one object, so they show how often colours agree by chance. The limits
-        maximise the number of near pairs that agree, less `CHANCE_FACTOR` times the number that chance would give.
+        maximise the number of joins, less `CHANCE_FACTOR` times the number that chance would give. A join counts
+        only if it makes two objects one, since a further link within an object changes nothing.
         """
         present = parts.presence > 0.5
-        colour = mean_colour(parts)
-        is_pair = (present[:, None] & present[:, :, None]).triu(1)
+        colour = without_brightness(mean_colour(parts), 2)
+        is_pair = present[:, None] & present[:, :, None]
         is_pair_with_next_scene = present[:, None] & present.roll(1, 0)[:, :, None]
-        widths = torch.linspace(*GAP_RANGE, CANDIDATES, device=colour.device)
+        widths = object_scale * torch.linspace(*GAP_RANGE, CANDIDATES, device=colour.device)
         differences = torch.linspace(*DIFFERENCE_RANGE, CANDIDATES, device=colour.device)
 
-        is_near = gaps(parts.body)[is_pair] < object_scale * widths[:, None]  # (widths, pairs)
-        agrees = _differences(colour, colour)[is_pair][:, None] < differences  # (pairs, differences)
         strangers_agree = _differences(colour, colour.roll(1, 0))[is_pair_with_next_scene][:, None] < differences
-        chance = strangers_agree.sum(0) / max(1, len(strangers_agree))
-        surplus = is_near.float() @ (agrees.float() - CHANCE_FACTOR * chance)
-        width, difference = divmod(int(surplus.argmax()), CANDIDATES)
-        self.limits.copy_(torch.stack([object_scale * widths[width], differences[difference]]))
+        chance = strangers_agree.sum(0) / (len(strangers_agree) + 1)
+        agrees = _differences(colour, colour) < differences[:, None, None, None]  # (differences, B, K, K)
+        gap = _layout(parts.body)[0]
+        surpluses = []
+        for width in widths:
+            is_near = (gap < width) & is_pair
+            is_connected = _connected(is_near & agrees)
+            share = 1 / is_connected.sum(-1)  # (differences, B, K): of its object, that each part is
+            joins = (1 - share).sum((1, 2))
+            are_neighbours = (is_connected @ is_near.float() @ is_connected > 0) * (1 - is_connected)
+            neighbours = (share[..., None] * are_neighbours * share[:, :, None]).sum((1, 2, 3)) / 2
+            # The neighbours that are left are those whose colours happened not to agree.
+            by_chance = neighbours * chance / (1 - chance)
+            surpluses.append(joins - CHANCE_FACTOR * by_chance - LOOSENESS_COST * len(present) * differences)
+        width_index, difference_index = divmod(int(torch.stack(surpluses).argmax()), CANDIDATES)
+        self.limits.copy_(torch.stack([widths[width_index], differences[difference_index]]))
+
+
+def _connected(is_joined: Bool[Tensor, "*batch K K"]) -> Float[Tensor, "*batch K K"]:
+    """1 for the pairs that a chain of joins connects. Each squaring doubles the length of the chains that are known."""
+    count = is_joined.shape[-1]
+    reaches = (is_joined | torch.eye(count, device=is_joined.device, dtype=torch.bool)).float()
+    for _ in range((count - 1).bit_length()):
+        reaches = (reaches @ reaches).clamp(max=1)
+    return reaches
 
 
 def mean_colour(parts: PartGaussians) -> Float[Tensor, "B K 3"]:
-    """Of each part, with its brightness discounted."""
-    colour = (parts.colour_logit.sigmoid() * parts.body.log_density[:, None].softmax(-1)).sum(-1).mT
-    return colour / colour.norm(dim=-1, keepdim=True).pow(BRIGHTNESS_DISCOUNT)
+    """Of each part."""
+    return (parts.colour_logit.sigmoid() * parts.body.log_density[:, None].softmax(-1)).sum(-1).mT
 
 
-def gaps(body: Ellipsoids) -> Float[Tensor, "B K K"]:
-    """The widths of the gaps between parts, along the lines between their centres; negative for overlaps."""
+def without_brightness(colour: Tensor, axis: int) -> Tensor:
+    """Colours whose brightness is discounted."""
+    return colour * (colour.square().sum(axis, keepdim=True) + 1e-8).pow(-BRIGHTNESS_DISCOUNT / 2)
+
+
+def _layout(body: Ellipsoids) -> tuple[Float[Tensor, "B K K"], Float[Tensor, "B K K"], Float[Tensor, "B K K"]]:
+    """Three lengths for each pair of parts.
+
+    The gap between them is along the line between their centres, and is negative if they overlap. The others are of
+    their outlines as seen from above: their mean radius, and how far they lie from each other on average.
+    """
     centre = body.centre.mT
     towards = nn.functional.normalize(centre[:, None] - centre[:, :, None], dim=-1)  # from the row to the column
-    along = torch.einsum("bkjc,bcakg->bkjag", towards, body.affine)  # (B, K, K, mean and axes, G)
+    compass = sector_directions(centre.device).expand(*centre.shape[:2], -1, -1)
+    farthest, outline = _reach(body, torch.cat([towards, compass], 2)).split([centre.shape[1], SECTORS], 2)
+    radius = outline.mean(2, keepdim=True)  # Opposite directions cancel the part's position.
+    return -(farthest + farthest.mT), (radius + radius.mT) / 2, (outline[:, :, None] - outline[:, None]).abs().mean(3)
+
+
+def _reach(body: Ellipsoids, directions: Float[Tensor, "B K D 3"]) -> Float[Tensor, "B K D"]:
+    """How far from the origin each part's surface reaches along some unit directions."""
+    along = torch.einsum("bkjc,bcakg->bkjag", directions, body.affine)  # (B, K, D, mean and axes, G)
     log_density = body.log_density[:, :, None]
     spread = along[:, :, :, 1:].square().sum(3).sqrt()
     reach = along[:, :, :, 0] + surface_radius(log_density).clamp(min=1) * spread
     is_faint = log_density < log_density.amax(-1, keepdim=True) - 2
-    farthest = reach.masked_fill(is_faint, -torch.inf).amax(-1)
-    return -(farthest + farthest.mT)
+    return reach.masked_fill(is_faint, -torch.inf).amax(-1)
 
 
 def _differences(columns: Float[Tensor, "B K 3"], rows: Float[Tensor, "B K 3"]) -> Float[Tensor, "B K K"]:

@@ -11,9 +11,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from wholepart.models.welis3d.latents import POSITION, Estimate
 from wholepart.models.welis3d.likelihood import Targets
 from wholepart.models.welis3d.observation import Observation
-from wholepart.models.welis3d.proposer import GlobalPosterior
-from wholepart.parts.anchors import Anchors, heatmap_of
+from wholepart.models.welis3d.proposer import MapPosterior
+from wholepart.parts.anchors import ANCHOR_CHANNELS, Anchors, heatmap_of
+from wholepart.parts.colours import standardised_colour
 from wholepart.parts.layers import mean_over_views
+from wholepart.parts.proposals import COLOUR
 
 CELLS = 12  # Wrong pixels are counted in this many squares along each side of a view.
 WRONG = 0.2  # the error of a colour that makes it wrong
@@ -27,8 +29,7 @@ def pseudo_targets(
 
     Without the second, a kind of object that is missed early on would be missed for good.
     """
-    squared_distance = (refined.latent[:, :, None, POSITION] - anchors.scaled_points).square().sum(-1)  # (B, K, N)
-    found = (refined.logit.sigmoid()[..., None] * (-squared_distance.clamp(max=20)).exp()).amax(1)
+    found = _closeness(refined, anchors).amax(1)
 
     column, row = ((targets.uv + 1) * CELLS / 2).long().unbind(-1)
     height, width = scored.size
@@ -41,10 +42,27 @@ def pseudo_targets(
     return torch.maximum(found, (3 * wrong_in_all - 0.3).clamp(max=1))
 
 
-def heatmap_loss(
-    posterior: GlobalPosterior, valid: Bool[Tensor, "B V"], target: Float[Tensor, "B N"]
+def _closeness(refined: Estimate, anchors: Anchors) -> Float[Tensor, "B K N"]:
+    """1 at the centre of a present part."""
+    squared_distance = (refined.latent[:, :, None, POSITION] - anchors.scaled_points).square().sum(-1)
+    return refined.logit.sigmoid()[..., None] * (-squared_distance.clamp(max=20)).exp()
+
+
+def anchor_colour_loss(
+    posterior: MapPosterior, refined: Estimate, colour: Float[Tensor, "B K 3"], anchors: Anchors
 ) -> Float[Tensor, " B"]:
-    """The cross-entropy of the global latent's heatmap, plus the mean of that of each view alone.
+    """How far the colour at each anchor is from that of the part there. It teaches the experts to heed occlusion."""
+    with torch.no_grad():
+        closeness, part = _closeness(refined, anchors).max(1)  # (B, N)
+        target = standardised_colour(colour).take_along_dim(part[..., None], 1)
+    error = posterior.latent.unflatten(1, (-1, ANCHOR_CHANNELS))[..., COLOUR] - target
+    return (closeness * (error.square().sum(2) + 0.01).sqrt()).sum(1)
+
+
+def heatmap_loss(
+    posterior: MapPosterior, valid: Bool[Tensor, "B V"], target: Float[Tensor, "B N"]
+) -> Float[Tensor, " B"]:
+    """The cross-entropy of the anchor map's heatmap, plus the mean of that of each view alone.
 
     So what several views found also teaches the model to guess from one.
     """

@@ -20,7 +20,7 @@ from wholepart.models.welis3d.lamp import LampEstimator
 from wholepart.models.welis3d.latents import POSITION, Estimate, Gradient
 from wholepart.models.welis3d.likelihood import Targets, robust_nll
 from wholepart.models.welis3d.observation import Observation
-from wholepart.models.welis3d.proposer import GlobalPosterior, HeatmapProposer
+from wholepart.models.welis3d.proposer import HeatmapProposer, MapPosterior
 from wholepart.models.welis3d.refiner import Refiner
 from wholepart.models.welis3d.renderer import Renderer
 from wholepart.parts.refinement import loss_gradient
@@ -39,7 +39,7 @@ NO_CAMERAS = (
 
 @dataclass
 class Posterior:
-    of_global: GlobalPosterior
+    of_map: MapPosterior
     encoding: Encoding
     initial: Estimate
     refined: Estimate
@@ -100,18 +100,18 @@ class Pipeline:
         training: bool = False,
         is_single_view: Bool[Tensor, " B"] | None = None,
     ) -> Posterior:
-        """Proposes, encodes and refines. Without `sample`, the global latent takes its mean.
+        """Proposes, encodes and refines. Without `sample`, the anchor map takes its mean.
 
         In `training`, refinement scores random pixels. The scenes that `is_single_view` marks are refined for longer.
         """
         object_scale = self.proposer.anchors.object_scale
-        proposals, of_global = self.proposer(observation, self.config.slots, sample=sample)
+        proposals, of_map = self.proposer(observation, self.config.slots, sample=sample)
         encoding = self.encoder(observation, proposals, object_scale)
         centres = object_scale * encoding.latent[..., POSITION]
         slant = self.lamp(observation, centres, encoding.logit.sigmoid(), self.renderer.lighting)
         initial = Estimate(encoding.latent, self.decoder.zero_offsets(encoding.latent), encoding.logit, slant)
         if self.refiner is None or not self.config.iterations:
-            return Posterior(of_global, encoding, initial, initial, None)
+            return Posterior(of_map, encoding, initial, initial, None)
 
         steps = self.config.iterations
         if is_single_view is not None and is_single_view.any():
@@ -127,7 +127,7 @@ class Pipeline:
             updated, state = self.refiner(step, estimate, gradient, state, encoding)
             is_for_all = is_single_view is None or step < self.config.iterations
             estimate = updated if is_for_all else updated.where(is_single_view, estimate)
-        return Posterior(of_global, encoding, initial, estimate, initial_nll)
+        return Posterior(of_map, encoding, initial, estimate, initial_nll)
 
     def decode(
         self,
@@ -141,9 +141,16 @@ class Pipeline:
         self, parts: PartGaussians, slant: Float[Tensor, "B 2"], observation: Observation, fit: BackgroundFit
     ) -> BackgroundFit:
         """The background, fitted again now that the parts and their shadows can be taken out of the images."""
-        uv = pixel_grid(fit_inside(observation.size, REFITTED_SIDE), slant.device)
+        has_pattern = fit.pattern is not None
+        size = observation.size if has_pattern else fit_inside(observation.size, REFITTED_SIDE)
+        uv = pixel_grid(size, slant.device)
         background = read_maps(observation.background, uv)
         rendered = self.renderer(parts, slant, observation.pixel_batch(uv, background))
+        if has_pattern:  # The pattern takes up what the code gets wrong, and the shadows.
+            is_hidden = (rendered.transmittance < CLEAR).unflatten(3, size)
+            return self.background.with_pattern(
+                fit, observation.image, observation.camera, observation.valid, is_hidden
+            )
         unshaded = read_maps(observation.image, uv) - rendered.image + background
         return fit.refitted(uv, unshaded, (rendered.transmittance[:, :, 0] > CLEAR) & observation.valid[..., None])
 

@@ -63,7 +63,7 @@ def robust_nll(image: Float[Tensor, "B V 3 P"], targets: Targets, config: WeLIS3
     """
     delta = config.huber_delta
     pseudo_huber = 2 * delta * ((targets.squared_error(image) + delta**2).sqrt() - delta)
-    return targets.total(pseudo_huber) / (2 * config.sigma**2)
+    return config.pixel_weight * targets.total(pseudo_huber) / (2 * config.sigma**2)
 
 
 def gaussian_nll(image: Float[Tensor, "B V 3 P"], targets: Targets, config: WeLIS3DConfig) -> Float[Tensor, " B"]:

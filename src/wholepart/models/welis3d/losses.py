@@ -4,9 +4,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from wholepart.distributions.gaussian import Gaussian
+from wholepart.models.welis3d.grouping import without_brightness
 from wholepart.models.welis3d.latents import POSE_SIZE, POSITION, Estimate
 from wholepart.models.welis3d.likelihood import Targets
+from wholepart.rendering.part_splatting import PartGaussians
 
+HUE_TOLERANCE = 0.1
 ABSENT_WEIGHT = 0.05  # of an absent part's KL, so that its code stays usable
 
 
@@ -24,6 +27,13 @@ def logit_penalty(logit: Float[Tensor, "B K"]) -> Float[Tensor, " B"]:
 def opacity_binarisation(alpha: Float[Tensor, "B V K P"], targets: Targets) -> Float[Tensor, " B"]:
     """Is 0 only if every part is opaque or clear at every pixel."""
     return targets.total((alpha * (1 - alpha)).sum(2))
+
+
+def hue_excess(parts: PartGaussians) -> Float[Tensor, " B"]:
+    """How far each present part's Gaussians stray from its mean hue, beyond what reflections and shading do."""
+    hue = without_brightness(parts.colour_logit.sigmoid(), 1)  # (B, 3, K, G)
+    distance = ((hue - hue.mean(3, keepdim=True)).square().sum(1) + 1e-6).sqrt()
+    return (parts.presence.detach() * (distance - HUE_TOLERANCE).relu().square().mean(2)).sum(1)
 
 
 def centre_loss(roi_centre: Float[Tensor, "B K 3"], refined: Estimate) -> Float[Tensor, " B"]:

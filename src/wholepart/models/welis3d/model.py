@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import ClassVar
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
@@ -17,6 +18,7 @@ from wholepart.models.welis3d.config import WeLIS3DConfig
 from wholepart.models.welis3d.decoder import PartDecoder
 from wholepart.models.welis3d.encoder import PartEncoder
 from wholepart.models.welis3d.foreground import BackgroundSubtraction
+from wholepart.models.welis3d.global_code import GlobalCode
 from wholepart.models.welis3d.grouping import Grouping
 from wholepart.models.welis3d.inference import NO_CAMERAS, Pipeline
 from wholepart.models.welis3d.lamp import LampEstimator
@@ -73,7 +75,9 @@ class WeLIS3D(Model):
         self.decoder = self.decoder_type(config)
         self.renderer = Renderer(config)
         self.grouping = Grouping()
-        self.prior = StructuredPrior(config, self.background.code_size + SLANT_SIZE)
+        scene_latent_size = self.background.code_size + SLANT_SIZE
+        self.prior = StructuredPrior(config, scene_latent_size)
+        self.global_code = GlobalCode(scene_latent_size) if config.global_latent == "scene" else None
 
     @property
     def has_training_world(self) -> bool:
@@ -97,20 +101,23 @@ class WeLIS3D(Model):
 
     def stages(self) -> list[Stage]:
         learners = [module for module in self.children() if module not in (self.background, self.prior)]
-        return Training(self.pipeline, self.grouping, self.prior).stages(learners)
+        return Training(self.pipeline, self.grouping, self.prior, self.global_code, self.is_fine_tuned).stages(learners)
 
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
-        """Scenes sampled from the Structured Prior, given global latents (S, G).
+        """The scenes that global latents (S, G) stand for.
 
-        Only their heatmap is read, which says where objects are likely. Counts, shapes and colours are sampled anew.
+        Those of an inferred or sampled scene give it back, but for the details that refinement adds to its latents.
+        Any blend of two gives a scene between them. Only a run whose `global_latent` is "map" has a use for `seed`.
         """
-        latent = as_tensor("global_latent", global_latent, torch.float32).to(self.device)
-        if latent.ndim != 2 or latent.shape[1] != self.proposer.latent_size:
-            raise InputError(
-                f"global_latent has shape {tuple(latent.shape)}; expected (S, {self.proposer.latent_size})"
-            )
+        latent = as_tensor("global_latent", global_latent, torch.float32).to(self.device).detach()
+        size = self.proposer.latent_size if self.global_code is None else self.global_code.size(self.config.slots)
+        if latent.ndim != 2 or latent.shape[1] != size:
+            raise InputError(f"global_latent has shape {tuple(latent.shape)}; expected (S, {size})")
         with self._using(seed):
-            return self._generate(latent.detach())
+            if self.global_code is None:
+                return self._sampled(len(latent), latent)
+            parts, growth, scene_latent = self.global_code.decode(latent, self.prior.count_logits)
+            return self._generated(self.prior.kept_apart(parts, growth), growth, scene_latent, latent)
 
     def _infer(self, views: Views, *, draw: bool) -> Scene3D:
         return self._infer_with_sampler(views, draw=draw)[0]
@@ -128,8 +135,9 @@ class WeLIS3D(Model):
 
         fit = pipeline.background_behind(parts, refined.slant, observation, fit)
         lighting = self.renderer.lighting
-        background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.basis)
-        global_latent = posterior.of_global.latent
+        background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.texture)
+        scene_latent = torch.cat([fit.code, refined.slant], 1)
+        global_latent = self._global_latent(latent, presence > 0.5, scene_latent, posterior.of_map.latent)
 
         def sample() -> Scene3D:
             """Several views leave little doubt of the proposals and the background, so only the parts are sampled."""
@@ -153,22 +161,50 @@ class WeLIS3D(Model):
         return cauchy_loss((observation.image - observation.background).flatten(-2)).mean(1)
 
     def _sample(self, count: int) -> Scene3D:
-        return self._generate(torch.randn(count, self.proposer.latent_size, device=self.device))
+        is_given_map = self.global_code is None
+        noise = torch.randn(count, self.proposer.latent_size, device=self.device) if is_given_map else None
+        return self._sampled(count, noise)
 
-    def _generate(self, global_latent: Float[Tensor, "B D"]) -> Scene3D:
-        pipeline = self.pipeline
+    def _sampled(self, count: int, anchor_map: Float[Tensor, "B D"] | None) -> Scene3D:
         anchors = self.proposer.anchors
-        latent, present, scene_latent = self.prior.sample(heatmap_of(global_latent), anchors, self.config.temperature)
-        presence = present.float()
+        heatmap = None if anchor_map is None else heatmap_of(anchor_map)
+        latent, present, scene_latent = self.prior.sample(count, heatmap, anchors, self.config.temperature)
         # Height, size and shape are sampled with independent noise, which would lift some parts off what they rest on.
-        bottom = pipeline.decode(latent, presence).body.bottom
+        bottom = self.pipeline.decode(latent, present.float()).body.bottom
         latent[..., 2] += (bottom.clamp(*self.prior.bottom_range) - bottom) / anchors.object_scale
+        global_latent = self._global_latent(latent, present, scene_latent, anchor_map)
+        return self._generated(latent, present.float(), scene_latent, global_latent)
 
+    def _generated(
+        self,
+        latent: Float[Tensor, "B K Z"],
+        growth: Float[Tensor, "B K"],
+        scene_latent: Float[Tensor, "B C"],
+        global_latent: Float[Tensor, "B D"],
+    ) -> Scene3D:
+        """Each part has its size times its `growth`, and is absent if that is 0."""
         code, slant = scene_latent.split([self.background.code_size, SLANT_SIZE], 1)
         background = self.background.of_scenes(code, slant, self.renderer.lighting, self.frame.distance)
-        cameras = self._remembered_cameras(len(latent))
+        presence = (growth > 0).float()
         parts, slot = self._present_parts(latent, presence, None)
+        parts = parts.scaled(torch.where(growth > 0, growth, 1).gather(1, slot))
+        cameras = self._remembered_cameras(len(latent))
         return self._scene(latent, presence, parts, slot, background, global_latent, cameras)
+
+    def _global_latent(
+        self,
+        latent: Float[Tensor, "B K Z"],
+        present: Bool[Tensor, "B K"],
+        scene_latent: Float[Tensor, "B C"],
+        anchor_map: Float[Tensor, "B _"] | None,
+    ) -> Float[Tensor, "B D"]:
+        if self.global_code is None:
+            assert anchor_map is not None
+            return anchor_map
+        # The prior samples as many slots as training had, and `adjust` may have changed their number since.
+        missing = self.config.slots - present.shape[1]
+        latent, present = pad(latent, (0, 0, 0, missing)), pad(present, (0, missing))
+        return self.global_code.encode(latent, present, scene_latent, self.prior.count_logits)
 
     def _elbo(self, views: Views) -> Float[Tensor, " B"]:
         """Equation W7. The generative model's parts are what their latents say, so refinement's offsets are omitted."""
@@ -185,10 +221,12 @@ class WeLIS3D(Model):
         targets = Targets.everywhere(replace(observation, background=replace(fit, code=code).image(observation.size)))
         image = self.renderer(pipeline.decode(latent, present.float()), slant, targets.pixels).image
         in_order = latent.take_along_dim(_true_first(present)[..., None], 1)
-        heatmap = heatmap_of(posterior.of_global.latent)
+        # The anchor map has a KL only if it is a latent of the generative model, and not just a step of inference.
+        is_map_global = self.global_code is None
+        heatmap = heatmap_of(posterior.of_map.latent) if is_map_global else None
         log_prior = self.prior.log_prob(in_order, present.sum(1), scene_latent, heatmap, self.proposer.anchors)
         entropy = (of_parts.entropy() * present).sum(1) + of_scene.entropy()
-        return log_prior + entropy - gaussian_nll(image, targets, self.config) - posterior.of_global.kl
+        return log_prior + entropy - gaussian_nll(image, targets, self.config) - is_map_global * posterior.of_map.kl
 
     def _present_parts(
         self, latent: Float[Tensor, "B K Z"], presence: Float[Tensor, "B K"], offsets: Float[Tensor, "B A K G"] | None
@@ -212,7 +250,9 @@ class WeLIS3D(Model):
     ) -> Scene3D:
         """Joins the parts into objects, and numbers those that are present first. Each has its first part's latent."""
         full = (presence > 0.5).all(1)
-        first_slot = slot.gather(1, self.grouping(parts))  # (B, M): where each part's object begins
+        first_slot = slot.gather(
+            1, self.grouping(parts, self.config.flush_tolerance)
+        )  # (B, M): where each part's object begins
         own_presence = presence.gather(1, slot)
         presence = presence.scatter(1, slot, 0).scatter_reduce(1, first_slot, own_presence, "amax")
         order = _true_first(presence > 0.5)

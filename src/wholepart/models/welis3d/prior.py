@@ -17,10 +17,12 @@ GROUP_SIZES = [TINT.start, 3, LATENT_SIZE - TINT.stop]  # of a latent: its posit
 RINGS = 24  # The repulsion of a part is learned for this many distances from it,
 RINGS_PER_SCALE = 4  # so many to an object scale.
 TRIES = 24  # to sample a part that keeps its distance from the earlier ones
+PUSHES = 4
+SOFTENING = 0.5  # object scales. Without it, two parts that pass through one place would swap sides at once.
 
 
 class StructuredPrior(nn.Module):
-    """An autoregressive density over scenes, given the global latent's heatmap.
+    """An autoregressive density over scenes, which may be given a heatmap of where parts are likely.
 
     A causal transformer reads the scene so far. The next part picks an anchor, to which the heatmap attracts it and
     from which the earlier parts repel it. The three groups of its latent follow, each from a mixture of Gaussians.
@@ -44,7 +46,8 @@ class StructuredPrior(nn.Module):
             WIDTH, 4, 2 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True
         )
         self.anchor_head = mlp(WIDTH, 16, config.anchors, gain=0.1)
-        self.heatmap_weight = nn.Parameter(torch.tensor(0.3))
+        if config.global_latent == "map":
+            self.heatmap_weight = nn.Parameter(torch.tensor(0.3))
         self.repulsion = nn.Parameter(torch.zeros(RINGS))
         self.anchor_logits = nn.Parameter(torch.zeros(config.anchors))
         self.pose_head, self.tint_head, self.code_head = (
@@ -60,10 +63,10 @@ class StructuredPrior(nn.Module):
         latent: Float[Tensor, "B K Z"],
         count: Int[Tensor, " B"],
         scene_latent: Float[Tensor, "B C"],
-        heatmap: Float[Tensor, "B N"],
+        heatmap: Float[Tensor, "B N"] | None,
         anchors: Anchors,
     ) -> Float[Tensor, " B"]:
-        """Equation W2 without p(z^g): of the count, the scene's latent, and the first `count` parts in their order."""
+        """Equation W2: of the count, the scene's latent, and the first `count` parts in their order."""
         hidden, anchor_logits = self._predict(latent[:, :-1], count, scene_latent, heatmap, anchors)
         anchor, groups = self._relative_to_anchors(latent, anchors)
         of_parts = anchor_logits.log_softmax(-1).gather(-1, anchor[..., None])[..., 0]  # (B, K)
@@ -76,12 +79,12 @@ class StructuredPrior(nn.Module):
         return of_count + of_scene + (of_parts * _is_among_first(count, latent.shape[1])).sum(1)
 
     def sample(
-        self, heatmap: Float[Tensor, "B N"], anchors: Anchors, temperature: float
+        self, scenes: int, heatmap: Float[Tensor, "B N"] | None, anchors: Anchors, temperature: float
     ) -> tuple[Float[Tensor, "B K Z"], Bool[Tensor, "B K"], Float[Tensor, "B C"]]:
         """The parts' latents, which of them are present, and the scene's latent."""
-        count = Categorical(logits=self.count_logits).sample((len(heatmap),))
-        scene_latent = self.scene_head.sample(torch.ones_like(heatmap[:, :1]), temperature)
-        latent = heatmap.new_zeros(len(heatmap), 0, LATENT_SIZE)
+        count = Categorical(logits=self.count_logits).sample((scenes,))
+        scene_latent = self.scene_head.sample(self.count_logits.new_ones(scenes, 1), temperature)
+        latent = scene_latent.new_zeros(scenes, 0, LATENT_SIZE)
         for _ in range(len(self.count_logits) - 1):
             hidden, anchor_logits = self._predict(latent, count, scene_latent, heatmap, anchors)
             tries = self._candidates(hidden[:, -1], anchor_logits[:, -1], anchors, temperature)
@@ -90,6 +93,20 @@ class StructuredPrior(nn.Module):
             best = (self.least_distance - distance).relu().sum(2).argmin(1)
             latent = torch.cat([latent, tries.take_along_dim(best[:, None, None], 1)], 1)
         return latent, _is_among_first(count, latent.shape[1]), scene_latent
+
+    def kept_apart(self, latent: Float[Tensor, "B K Z"], size: Float[Tensor, "B K"]) -> Float[Tensor, "B K Z"]:
+        """With parts pushed sideways out of each other, until they are as far apart as inferred ones are.
+
+        A part of less than the full `size` of 1 needs less room. The result changes continuously with the inputs.
+        """
+        position = latent[..., POSITION]
+        room = self.least_distance * size[:, :, None].minimum(size[:, None])  # (B, K, K)
+        for _ in range(PUSHES):
+            apart = position[:, :, None] - position[:, None]
+            distance = apart.norm(dim=3)
+            push = (room - distance).relu() / (2 * distance + SOFTENING)
+            position = position + pad((push[..., None] * apart[..., :2]).sum(2), (0, 1))
+        return torch.cat([position, latent[..., POSITION.stop :]], 2)
 
     def init_from_data(
         self,
@@ -118,7 +135,7 @@ class StructuredPrior(nn.Module):
         latent: Float[Tensor, "B K Z"],
         count: Int[Tensor, " B"],
         scene_latent: Float[Tensor, "B C"],
-        heatmap: Float[Tensor, "B N"],
+        heatmap: Float[Tensor, "B N"] | None,
         anchors: Anchors,
     ) -> tuple[Float[Tensor, "B K+1 width"], Float[Tensor, "B K+1 N"]]:
         """After none, one, ... and all of the parts: the transformer's state, and the logits of the next anchor."""
@@ -132,7 +149,7 @@ class StructuredPrior(nn.Module):
         # This is a sum from far to near, so that what keeps parts off one ring also keeps them off those inside it.
         by_ring = 3 * self.repulsion.flip(0).cumsum(0).flip(0)
         repulsion = pad(by_ring.index_select(0, ring.flatten()).view_as(ring).cumsum(1), (0, 0, 1, 0))
-        attraction = 5 * self.heatmap_weight * heatmap[:, None]
+        attraction = 0 if heatmap is None else 5 * self.heatmap_weight * heatmap[:, None]
         return hidden, self.anchor_logits + self.anchor_head(hidden) + attraction + repulsion
 
     def _candidates(

@@ -1,4 +1,4 @@
-"""From the views to the global latent, and from the peaks of its centre heatmap to object proposals."""
+"""From the views to the anchor map, and from the peaks of its centre heatmap to object proposals."""
 
 from dataclasses import dataclass
 
@@ -17,9 +17,9 @@ EDGE_PROBES = (0.6, 0.85, 1.1, 1.4)  # object scales from an anchor, at which th
 
 
 @dataclass
-class GlobalPosterior:
+class MapPosterior:
     latent: Float[Tensor, "B D"]
-    """The global latent: `ANCHOR_CHANNELS` numbers for each anchor."""
+    """The anchor map: `ANCHOR_CHANNELS` numbers for each anchor."""
     kl: Float[Tensor, " B"]
     """To N(0, I)."""
     experts: Gaussian
@@ -27,7 +27,7 @@ class GlobalPosterior:
 
 
 class HeatmapProposer(nn.Module):
-    """WeLIS's Global Encoder on 3D anchors. Each view is an expert, and their product passes through a flow.
+    """WeLIS's Global Encoder on 3D anchors. Each view is an expert, and the map is their product.
 
     One view cannot tell where along a ray an object stands. The product is high only where the views' rays meet.
     """
@@ -37,12 +37,12 @@ class HeatmapProposer(nn.Module):
         self.latent_size = config.anchors * ANCHOR_CHANNELS
         self.anchors = Anchors(config.anchors, config.nms_radius)
         self.expert = AnchorEncoder(config.feature_channels, (64, 32), EDGE_PROBES)
-        self.reader = ProposalReader()
+        self.reader = ProposalReader(config.nms_colour)
         self.flow = PlanarFlow(self.latent_size, config.flows) if config.flows else None
 
-    def forward(self, observation: Observation, count: int, *, sample: bool) -> tuple[Proposals, GlobalPosterior]:
-        """Equation W1, and `count` proposals for each scene. Without `sample`, the global latent takes its mean."""
+    def forward(self, observation: Observation, count: int, *, sample: bool) -> tuple[Proposals, MapPosterior]:
+        """Equation W1, and `count` proposals for each scene. Without `sample`, the map takes its mean."""
         residual = observation.image - observation.background
         experts = self.expert(observation.image, residual, observation.foreground, observation.camera, self.anchors)
         latent, kl = through_flow(product_of_experts(experts, observation.valid), self.flow, sample=sample)
-        return self.reader(latent, self.anchors, count), GlobalPosterior(latent, kl, experts)
+        return self.reader(latent, self.anchors, count), MapPosterior(latent, kl, experts)

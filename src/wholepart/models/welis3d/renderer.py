@@ -10,12 +10,12 @@ from wholepart.rendering.part_splatting import PartGaussians, PixelBatch, Render
 
 
 class Renderer(nn.Module):
-    """Its parameters are what all scenes share: the floor's height, the lamp's, and how dark shadows are."""
+    """It holds what all scenes share: the floor's height, the lamp's, and how dark shadows are."""
 
     def __init__(self, config: WeLIS3DConfig) -> None:
         super().__init__()
         self.thickness = 2 * config.thickness / config.resolution  # An image is two canonical units wide.
-        self.floor_height = nn.Parameter(torch.tensor(-0.2))
+        self.floor_height = (nn.Parameter if config.learns_floor else nn.Buffer)(torch.tensor(-0.2))
         self.lamp_nearness = nn.Parameter(torch.tensor(0.15))
         self.darkness_logit = nn.Parameter(torch.tensor([0.0, 0.5]))
 

@@ -21,6 +21,12 @@ def sector_rotations() -> Float[Tensor, "S 3 3"]:
     return about_z(2 * math.pi * torch.arange(SECTORS) / SECTORS)
 
 
+@constant
+def sector_directions(device: torch.device) -> Float[Tensor, "S 3"]:
+    """Outwards through the middle of each sector."""
+    return sector_rotations()[:, :, 0].to(device)
+
+
 def with_all_sectors(features: Float[Tensor, "B K S C"]) -> Float[Tensor, "B K S S*C"]:
     """Each sector's features followed by the others', going round. A linear layer on them is a group convolution."""
     return features.index_select(2, _going_round(features.device)).view(*features.shape[:3], -1)

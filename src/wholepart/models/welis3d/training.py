@@ -1,5 +1,6 @@
 """How welis3d is trained: first the background, then the parts, then the prior. It sees images and cameras only."""
 
+import copy
 from dataclasses import dataclass
 
 import torch
@@ -9,27 +10,31 @@ from torch import Tensor, nn
 from wholepart.distributions.concrete import relaxed_bernoulli
 from wholepart.distributions.stick_breaking import unordered_presence_kl
 from wholepart.models.base import Stage, Terms
-from wholepart.models.welis3d.grouping import Grouping
-from wholepart.models.welis3d.heatmap import heatmap_loss, pseudo_targets
+from wholepart.models.welis3d.floor import floor_height
+from wholepart.models.welis3d.global_code import GlobalCode
+from wholepart.models.welis3d.grouping import Grouping, mean_colour
+from wholepart.models.welis3d.heatmap import anchor_colour_loss, heatmap_loss, pseudo_targets
 from wholepart.models.welis3d.inference import Pipeline, Posterior
 from wholepart.models.welis3d.likelihood import Targets, robust_nll
-from wholepart.models.welis3d.losses import centre_loss, code_kl, logit_penalty, opacity_binarisation
-from wholepart.models.welis3d.observation import Observation
+from wholepart.models.welis3d.losses import centre_loss, code_kl, hue_excess, logit_penalty, opacity_binarisation
 from wholepart.models.welis3d.prior import StructuredPrior, nearest_anchor
 from wholepart.models.welis3d.visual_hulls import hull_statistics
 from wholepart.parts.anchors import heatmap_of, noise_with_peaks
-from wholepart.rendering.part_splatting import PartGaussians, RenderedParts
+from wholepart.rendering.part_splatting import PartGaussians
 from wholepart.tensors import concatenated
 from wholepart.views import Views
 
 BACKGROUND_SHARE = 0.12  # of the budget, beside the 1 that the other two stages have together
 BACKGROUND_BATCH = 8
 BACKGROUND_VIEWS = 5
-BACKGROUND_LR = 1e-2
+BACKGROUND_LR, MUON_LR, PRIOR_LR = 2, 4, 1  # times the setting `lr`. Muon's rate is of a whole matrix, not of an entry.
 EASY_VIEWS = 3  # At least so many are observed until the regularisers are in force, since fewer leave depth in doubt.
+RAMP_SHARE = 0.3  # of a short run, by which they are in force at the latest
 PRIOR_VIEWS = 3
 PRIOR_ORDERS = 4  # random orders in which the prior is shown each scene's parts
 CALIBRATION_BATCH = 32
+SAME_FLOOR = 0.015  # canonical units, within which a fine-tuned model keeps its floor
+COVERED_SHARE = 0.9  # of the new objects must lie within an object scale of an anchor, for it to keep those
 
 Losses = dict[str, tuple[float, Tensor]]
 """By name, each loss's weight and its value for each scene."""
@@ -52,6 +57,9 @@ class Training:
     pipeline: Pipeline
     grouping: Grouping
     prior: StructuredPrior
+    global_code: GlobalCode | None
+    is_fine_tuned: bool
+    """If so, what the weights have measured of their first data is kept as long as it suits the new."""
 
     def stages(self, learners: list[nn.Module]) -> list[Stage]:
         """`learners` are the modules that learn from the likelihood of whole scenes."""
@@ -63,7 +71,8 @@ class Training:
             batch=BACKGROUND_BATCH,
             views=BACKGROUND_VIEWS,
             share=BACKGROUND_SHARE,
-            lr=BACKGROUND_LR,
+            lr=BACKGROUND_LR * config.lr,
+            begin=self.init_floor,
             max_steps=config.background_steps,
         )
         scenes = Stage(
@@ -73,9 +82,10 @@ class Training:
             batch=config.batch,
             views=config.max_observed + config.queries,
             share=1 - config.prior_share,
-            lr=config.lr,
+            lr=config.lr * (MUON_LR if config.optimiser == "muon" else 1),
+            recipe="muon" if config.optimiser == "muon" else "fast",
             beta=config.beta,
-            begin=self.init_anchors_and_floor,
+            begin=self.init_patterns_and_anchors,
         )
         prior = Stage(
             "prior",
@@ -84,7 +94,7 @@ class Training:
             batch=2 * config.batch,
             views=PRIOR_VIEWS,
             share=config.prior_share,
-            lr=2 * config.lr,
+            lr=PRIOR_LR * config.lr,
             begin=self.init_prior_and_grouping,
         )
         return [background, scenes, prior]
@@ -104,7 +114,7 @@ class Training:
         """Infers the parts from the first few views. Scores them on the last of those, and on some novel views."""
         pipeline = self.pipeline
         config = self.pipeline.config
-        ramp = min(1.0, step / config.ramp_steps)
+        ramp = min(1.0, max(step / config.ramp_steps, progress / RAMP_SHARE))
         most = min(config.max_observed, max(1, int(views.valid.sum(1).min()) - 1))
         observed = int(torch.randint(min(EASY_VIEWS, most) if ramp < 1 else 1, most + 1, ()))
         every, _ = pipeline.observe(views.select(range(min(views.num_views, observed + config.queries))), observed)
@@ -113,14 +123,20 @@ class Training:
 
         posterior = pipeline.posterior(seen, sample=True, training=True)
         refined = posterior.refined
-        targets, rendered = self._render_sample(posterior, scored, ramp)
+        parts = self._sampled_parts(posterior, ramp)
+        targets = Targets.sampled(scored, config, random=True)
+        rendered = pipeline.renderer(parts, refined.slant, targets.pixels)
         nll = robust_nll(rendered.image, targets, config)
         losses: Losses = {
             "nll": (1.0, nll),
             "presence_kl": (ramp * config.presence_beta, unordered_presence_kl(refined.logit, config.alpha)),
             "logit_penalty": (ramp * config.logit_weight, logit_penalty(refined.logit)),
             "code_kl": (ramp * config.code_beta, code_kl(posterior.of_parts, refined.logit)),
-            "opacity": (ramp * config.opacity_weight, opacity_binarisation(rendered.alpha, targets)),
+            "opacity": (
+                ramp * config.opacity_weight,
+                config.pixel_weight * opacity_binarisation(rendered.alpha, targets),
+            ),
+            "hue": (config.hue_weight, hue_excess(parts)),
             "centre": (ramp * config.centre_weight, centre_loss(posterior.encoding.roi_centre, refined)),
         }
         if posterior.initial_nll is not None:
@@ -135,11 +151,13 @@ class Training:
         # Parts that were inferred from one view make poor targets, unless there are no better ones.
         if observed > 1 or most == 1:
             target = pseudo_targets(refined, pipeline.proposer.anchors, scored, targets, rendered.image)
-            losses["heatmap"] = ramp * config.heatmap_weight, heatmap_loss(posterior.of_global, seen.valid, target)
+            losses["heatmap"] = ramp * config.heatmap_weight, heatmap_loss(posterior.of_map, seen.valid, target)
+            colour_loss = anchor_colour_loss(posterior.of_map, refined, mean_colour(parts), pipeline.proposer.anchors)
+            losses["anchor_colour"] = ramp * config.anchor_colour_weight, colour_loss
 
         terms = _terms(losses)
-        terms.kl = posterior.of_global.kl.mean()
-        to_squared_error = 2 * config.sigma**2 / seen.image[0, 0].numel()
+        terms.kl = posterior.of_map.kl.mean()
+        to_squared_error = 2 * config.sigma**2 / (config.pixel_weight * seen.image[0, 0].numel())
         terms.error = to_squared_error * terms.notes["nll"]
         terms.notes["parts"] = refined.logit.detach().sigmoid().sum(1).mean()
         return terms
@@ -153,33 +171,57 @@ class Training:
             for tensor in (inferred.latent, inferred.present, inferred.scene_latent)
         )
         latent, present = _shuffled(latent, present)
-        # Sampling starts from N(0, I), so the prior is shown such noise, rearranged to peak at the parts. The peaks
-        # past a scene's count fall by chance.
-        peak = nearest_anchor(latent, anchors)
-        peak = torch.where(present, peak, torch.randint_like(peak, len(anchors.points)))
-        heatmap = heatmap_of(noise_with_peaks(peak, len(anchors.points)))
+        heatmap = None
+        if self.global_code is None:
+            # Sampling starts from N(0, I), so the prior is shown such noise, rearranged to peak at the parts. The peaks
+            # past a scene's count fall by chance.
+            peak = nearest_anchor(latent, anchors)
+            peak = torch.where(present, peak, torch.randint_like(peak, len(anchors.points)))
+            heatmap = heatmap_of(noise_with_peaks(peak, len(anchors.points)))
         return Terms(-self.prior.log_prob(latent, present.sum(1), scene_latent, heatmap, anchors).mean())
 
-    def init_anchors_and_floor(self, views: Views) -> None:
+    def init_floor(self, views: Views) -> None:
         pipeline = self.pipeline
+        height = floor_height(views, pipeline.frame)
+        if height is None or (self.is_fine_tuned and abs(height - pipeline.renderer.floor_height) < SAME_FLOOR):
+            return
+        pipeline.background.ground_height.fill_(height)
+        pipeline.renderer.floor_height.fill_(height)
+
+    def init_patterns_and_anchors(self, views: Views) -> None:
+        pipeline = self.pipeline
+        anchors = pipeline.proposer.anchors
         device = views.image.device
+        some = views[:CALIBRATION_BATCH]
+        pipeline.background.init_from_data(*pipeline.normalised(some), some.valid)
+
         # A GPU would wait at each of the many decisions that this takes.
         observation = pipeline.observe(views)[0].to("cpu")
         found = hull_statistics(observation, pipeline.background.ground_height.cpu(), pipeline.config)
-        pipeline.proposer.anchors.init_from_data(found.centres.to(device), found.weight.to(device), found.object_scale)
-        pipeline.renderer.floor_height.copy_(found.floor_height)
+        centres, weight = found.centres.to(device), found.weight.to(device)
+        is_covered = torch.cdist(centres[weight > 0], anchors.points).amin(1) < anchors.object_scale
+        if not (self.is_fine_tuned and is_covered.float().mean() >= COVERED_SHARE):
+            anchors.init_from_data(centres, weight, found.object_scale)
+            pipeline.renderer.floor_height.copy_(found.floor_height)
 
     def init_prior_and_grouping(self, views: Views) -> None:
         anchors = self.pipeline.proposer.anchors
         starts = range(0, len(views), CALIBRATION_BATCH)
         inferred: Inferred = concatenated([self._infer(views[start : start + CALIBRATION_BATCH]) for start in starts])
-        latent, present = _shuffled(inferred.latent, inferred.present)
-        bottoms = inferred.parts.body.bottom[inferred.present]
-        self.prior.init_from_data(latent, present.sum(1), inferred.scene_latent, bottoms, anchors)
         self.grouping.init_from_data(inferred.parts, anchors.object_scale)
 
-    def _render_sample(self, posterior: Posterior, scored: Observation, ramp: float) -> tuple[Targets, RenderedParts]:
-        """A reparameterised sample of the parts, at random pixels."""
+        latent, present = _shuffled(inferred.latent, inferred.present)
+        scenes = latent, present.sum(1), inferred.scene_latent
+        earlier = copy.deepcopy(self.prior)
+        self.prior.init_from_data(*scenes, inferred.parts.body.bottom[inferred.present], anchors)
+        before, after = (prior.log_prob(*scenes, None, anchors).median() for prior in (earlier, self.prior))
+        if self.is_fine_tuned and before > after:
+            self.prior.load_state_dict(earlier.state_dict())
+        elif self.global_code is not None:
+            self.global_code.init_from_data(latent[present], inferred.scene_latent)
+
+    def _sampled_parts(self, posterior: Posterior, ramp: float) -> PartGaussians:
+        """A reparameterised sample."""
         pipeline = self.pipeline
         refined = posterior.refined
         latent = posterior.of_parts.sample()
@@ -187,9 +229,7 @@ class Training:
         # At first every part is at least half present. One that was switched off before it was any good would get no
         # gradient, and so would never improve.
         presence = presence + 0.5 * (1 - ramp) * (1 - presence)
-        parts = pipeline.decode(latent, presence, refined.offsets)
-        targets = Targets.sampled(scored, pipeline.config, random=True)
-        return targets, pipeline.renderer(parts, refined.slant, targets.pixels)
+        return pipeline.decode(latent, presence, refined.offsets)
 
     @torch.no_grad()
     def _infer(self, views: Views) -> Inferred:

@@ -15,6 +15,7 @@ from wholepart.models.welis3d.observation import Observation
 VOXELS = 26  # along each side of the cube in which hulls are carved
 HALF_SIDE = 1.1  # of that cube, in canonical units
 THINNEST = 0.3  # Where a hull is thinner than this share of its thickest, no object is taken to have its centre.
+PEAK_SPACING = 1.0  # object scales. It is less than between proposals, so that the top of a stack gets anchors too.
 STRAY = 1 / 500  # A centre is stray if a smaller share of all centres lies near it.
 
 
@@ -43,7 +44,7 @@ def hull_statistics(scenes: Observation, ground_height: Float[Tensor, ""], confi
 
     spread = torch.stack([_spread(points, config.slots) for points, _ in hulls]).median()
     object_scale = config.object_scale_factor * spread.clamp(min=0.04)
-    centres = torch.cat([_thickest(*hull, config.nms_radius * object_scale, config.slots) for hull in hulls])
+    centres = torch.cat([_thickest(*hull, PEAK_SPACING * object_scale, 2 * config.slots) for hull in hulls])
     neighbours = (torch.cdist(centres, centres) < 1.5 * object_scale).sum(1)
     weight = (neighbours > STRAY * len(centres)) / neighbours**0.6
 

@@ -1,12 +1,12 @@
 """How well photos agree on a plane: the local correlation of their fine detail, once they are rectified onto it."""
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from wholepart.geometry.pinholes import Pinholes
 from wholepart.images import blurred
-from wholepart.models.tabletop3d.capture import Capture
 
 DETAIL_WIDTH = 1.5  # cells, of the blur that tells detail from shading
 FAINTEST_DETAIL = 3e-5  # a variance of the log of brightness. Below it lies noise, which is not amplified.
@@ -14,10 +14,12 @@ CHUNK_SAMPLES = 1 << 17
 
 
 class Agreement:
-    def __init__(self, capture: Capture) -> None:
-        self.cameras = capture.cameras
-        self.brightness = (capture.image.mean(1, keepdim=True) + 0.05).log()
-        self.usable = capture.usable
+    def __init__(
+        self, cameras: Pinholes, image: Float[Tensor, "V 3 H W"], usable: Bool[Tensor, "V H W"] | None = None
+    ) -> None:
+        self.cameras = cameras
+        self.brightness = (image.mean(1, keepdim=True) + 0.05).log()
+        self.usable = usable
         self.pyramid: dict[float, Tensor] = {}
 
     def scores(
