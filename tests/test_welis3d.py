@@ -52,7 +52,7 @@ def test_it_learns_objects_from_images_alone(clevr, tmp_path, monkeypatch):
     small = {"resolution": 32, "pixels": 128, "anchors": 128, "flows": 2, "batch": 4}
     small |= {"encoder_width": 64, "decoder_width": 96, "gaussians_per_sector": 3}
     small |= {"presence_beta": 6, "opacity_weight": 0.6, "huber_delta": 0.15}  # The bounds were measured with these.
-    quick = {"steps": 340, "lr": 5e-3, "ramp_steps": 50, "background_steps": 40, "prior_share": 0.01}
+    quick = {"steps": 340, "ramp_steps": 50, "background_steps": 40, "prior_share": 0.01}
     training, scenes = wholepart.read("clevr-mv:train").subset(range(100)), clevr.subset(range(24))
     model = wholepart.train("welis3d", training, tmp_path, seed=3, quiet=True, **small, **quick)
 

@@ -123,7 +123,7 @@ def test_visual_hulls_give_the_centres_size_and_floor(ring):
     # The mean distance from the centre of a ball is three quarters of its radius.
     assert found.object_scale.item() == pytest.approx(config.object_scale_factor * 0.75 * 0.15, rel=0.25)
     assert found.floor_height == -0.4
-    assert hull_statistics(observation, torch.tensor(0.6), config).floor_height.item() == pytest.approx(-0.1, abs=0.09)
+    assert hull_statistics(observation, None, config).floor_height.item() == pytest.approx(-0.1, abs=0.09)
 
 
 def test_the_background_is_recovered_behind_objects_and_saved_as_it_is_rendered(model, clevr, ring):
@@ -327,6 +327,40 @@ def test_a_floors_own_pattern_is_inferred_without_the_objects_on_it(ring):
     error = (background(image, camera, valid).image(ring.size)[:, 3] - cloth[:, 1]).norm(dim=1, keepdim=True)
     assert error[is_near[:, 1]].median() < 0.025  # in a view that it has not seen; the pattern's own size is 0.11
     assert error[is_card[:, 1]].mean() < 0.15  # The card is 0.7 from the cloth.
+
+
+@pytest.mark.parametrize("views", [[0, 3], [0, 1, 2]])
+def test_the_measured_floor_is_kept_however_far_hulls_reach_under_it(model, clevr, views):
+    fresh, scenes = WeLIS3D(replace(CONFIG, anchors=64), model.rig), clevr[:24].select(views)
+    fresh.background.load_state_dict(model.background.state_dict(), strict=False)
+    with torch.no_grad():
+        for stage in fresh.stages()[:2]:
+            stage.begin(scenes)
+    height = fresh.frame.to_world(torch.tensor([0, 0, fresh.renderer.floor_height]))[2]
+    assert height.item() == pytest.approx(0, abs=0.15)  # a pixel
+
+
+def test_a_floor_that_cannot_be_measured_is_warned_of(model, clevr):
+    fresh = WeLIS3D(replace(CONFIG, anchors=64), model.rig).requires_grad_(False)
+    background, scenes, _ = fresh.stages()
+    background.begin(clevr[:2].select([0]))
+    with pytest.warns(wholepart.DataWarning, match="agree on no floor"):
+        scenes.begin(clevr[:2].select([0]))
+
+
+def test_a_pattern_keeps_no_stain_of_the_objects_and_its_scenes_stack_with_samples(model, clevr):
+    patterned = WeLIS3D(replace(model.config, floor_patterns=True), model.rig).requires_grad_(False)
+    changes = {"background.has_patterns": torch.tensor(True), "background.ground_height": model.renderer.floor_height}
+    patterned.load_state_dict(model.state_dict() | changes)
+    views = clevr[0].select([0, 3, 6])
+    scene, plain = patterned.infer(views), model.infer(views)
+    assert scene.count == plain.count
+    background = scene.render().background
+    assert (background - plain.render().background).abs().mean() < 0.02
+    assert background.std(-1).max() < 0.04  # The floor is grey, and the objects are not.
+    assert (
+        len(wholepart.Scene3D.stack([replace(scene, cameras=clevr[0].cameras, fit=None), patterned.sample()[0]])) == 2
+    )
 
 
 def test_fine_tuning_at_a_tiny_rate_changes_nothing(model, clevr, tmp_path, monkeypatch):

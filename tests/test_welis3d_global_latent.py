@@ -52,6 +52,10 @@ def test_generating_from_a_scenes_global_latent_gives_it_back(model, clevr):
         assert (again.render(camera).image - scenes.render(camera).image).square().mean().sqrt() < error
     with pytest.raises(InputError, match=r"expected \(S, 337\)"):
         model.generate(torch.zeros(1, 336))
+    with pytest.raises(InputError, match="not finite"):
+        model.generate(torch.full((1, 337), torch.nan))
+    few = model.adjust(slots=3).sample(4, seed=0)
+    assert torch.equal(model.generate(few.global_latent).count, few.count)
     roomy = model.adjust(slots=11)
     assert roomy.sample(seed=0).global_latent.shape[1:] == roomy.infer(clevr[0]).global_latent.shape
 

@@ -1,4 +1,4 @@
-"""From one view to a Gaussian over the numbers of every anchor: that view's expert on the global latent."""
+"""From one view to a Gaussian over the numbers of every anchor: that view's expert on the anchor map."""
 
 import torch
 from jaxtyping import Float

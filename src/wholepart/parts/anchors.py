@@ -1,7 +1,8 @@
-"""Anchors: the 3D points at which objects are looked for. A global latent has `ANCHOR_CHANNELS` numbers for each.
+"""Anchors: the 3D points at which objects are looked for. An anchor map has `ANCHOR_CHANNELS` numbers for each.
 
 The first of these numbers is the centre heatmap, which is high where an object's centre is near. Positions are in a
-world whose unit is half the longer side of an image, measured at the world's origin.
+world whose unit is half the longer side of an image, measured at the world's origin. `welis` has this map as its
+global latent.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""Object proposals: the peaks of a global latent's heatmap, and what the latent says round each."""
+"""Object proposals: the peaks of an anchor map's heatmap, and what the map says round each."""
 
 from dataclasses import dataclass
 

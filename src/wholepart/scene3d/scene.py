@@ -209,11 +209,12 @@ class Scene3D(Scene):
         """A batch of single scenes that have equally many cameras. Those with fewer objects are padded."""
         fits = [scene.fit for scene in scenes if scene.fit is not None]
         codes = [scene.global_latent for scene in scenes if scene.global_latent is not None]
+        are_codes_alike = len(codes) == len(scenes) and len({code.shape for code in codes}) == 1
         full = [scene.full for scene in scenes if scene.full is not None]
         return Scene3D(
             presence=pad_sequence([scene.presence for scene in scenes], batch_first=True),
             latent=pad_sequence([scene.latent for scene in scenes], batch_first=True),
-            global_latent=torch.stack(codes) if len(codes) == len(scenes) else None,
+            global_latent=torch.stack(codes) if are_codes_alike else None,
             cameras=stacked([scene.cameras for scene in scenes]),
             gaussians=Gaussians.stack([scene.gaussians for scene in scenes]),
             background=stacked([scene.background for scene in scenes]),

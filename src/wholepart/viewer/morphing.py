@@ -1,6 +1,6 @@
 """Scenes between two sampled ones.
 
-A prior samples counts and places, which jump as its global latent slides. So the two scenes themselves are blended.
+The two scenes themselves are blended, as not every model's scenes change smoothly with their global latent.
 """
 
 from dataclasses import replace

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from numpy import ndarray
+from scipy.fft import irfft2, rfft2
 from scipy.ndimage import uniform_filter
-from scipy.signal import correlate
 from torch import Tensor
 
 from wholepart.images import blurred, inpainted
@@ -36,6 +36,7 @@ def _quilted(
 ) -> Float[ndarray, "3 T T"]:
     """The blocks with most known texels come first, and each is known to those that follow."""
     side = 2 * block
+    reach = 2 * SEARCH_REACH * block + side
     ramp = np.sin(np.pi * (np.arange(side) + 0.5) / side) ** 4
     feather = np.outer(ramp, ramp)
     source = source * (known > 0.1)
@@ -55,8 +56,11 @@ def _quilted(
         top, left = (max(0, start - SEARCH_REACH * block) for start in (row, column))
         costs = gap_cost[top : row + SEARCH_REACH * block, left : column + SEARCH_REACH * block]
         around = grey[top : top + costs.shape[0] + side - 1, left : left + costs.shape[1] + side - 1]
-        # This is the weighted squared difference, but for a term that is the same at every place.
-        mismatch = correlate(around**2, trust, "valid", "fft") - 2 * correlate(around, target, "valid", "fft")
+        # Two correlations give the weighted squared difference, but for a term that is the same at every place.
+        images, kernels = (
+            rfft2(np.array(maps, np.float32), (reach, reach)) for maps in ([around**2, around], [trust, -2 * target])
+        )
+        mismatch = irfft2((images * kernels.conj()).sum(0), (reach, reach))[: costs.shape[0], : costs.shape[1]]
         down, across = np.unravel_index((mismatch / trust.sum() + costs).argmin(), costs.shape)
 
         copied = np.s_[top + down : top + down + side, left + across : left + across + side]

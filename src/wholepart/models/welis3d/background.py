@@ -153,6 +153,10 @@ class LowRankBackground(nn.Module):
         A `texture` that was fitted to the scenes takes the place of that.
         """
         first, second, last = (layer for layer in self.net if isinstance(layer, nn.Linear))
+        if texture is None:
+            texture = paint_maps(self._texture(), code)
+            if self.has_patterns:  # All scenes of one model can then be stacked and blended.
+                texture = enlarge(texture, (self.pattern_side, self.pattern_side))
 
         def copies(shared: Tensor) -> Tensor:
             return shared.clone().expand(len(code), *shared.shape)
@@ -165,7 +169,7 @@ class LowRankBackground(nn.Module):
             second_bias=copies(second.bias),
             colour_weight=paint(last.weight, code),
             colour_bias=paint((self.bias + last.bias)[:, None], code)[..., 0],
-            texture=paint_maps(self._texture(), code) if texture is None else texture,
+            texture=texture,
             texture_height=copies(self.ground_height),
             lamp_slant=slant,
             lamp_nearness=copies(lighting.lamp_nearness[0]),

@@ -138,4 +138,4 @@ class WeLIS3DConfig(Config):
             raise InputError(f"the setting feature_channels must be a multiple of 8, not {self.feature_channels}")
 
 
-PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=5e-3)}
+PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3)}

@@ -24,7 +24,8 @@ from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians
 SUMMARY_SIZE = 12  # what the axial Gaussians are told of each sector
 SIZE_RATE = 0.3  # A part's size is exp(tanh(this times its latent's fourth number)) object scales.
 FACING_GAIN = 3.5  # A Gaussian faces away from its part's centre, the more so the farther out it lies.
-OUTRIGGER = 1.2
+SHELL_RINGS = 3  # A sector with more Gaussians than this has an outrigger.
+OUTRIGGER_RADIUS = 1.2
 GREATEST_LOG_DENSITY = 5
 GREATEST_BLEND_LOGIT = 8
 
@@ -107,12 +108,13 @@ class PartDecoder(nn.Module):
 def _ball(per_sector: int) -> Float[Tensor, "A G"]:
     """A grey ball whose radius is about one object scale: a shell, with highlights and shadow casters inside it.
 
-    The last Gaussian of each sector starts faint and outside the shell. The others are all needed for the body, and
-    none could reach a handle or a spout by following its gradient.
+    An outrigger starts faint and outside the shell. The other Gaussians are all needed for the body, and none
+    could reach a handle or a spout by following its gradient.
     """
-    latitude = torch.linspace(-0.75, 0.75, per_sector - 1)
+    outriggers = int(per_sector > SHELL_RINGS)
+    latitude = torch.linspace(-0.75, 0.75, per_sector - outriggers)
     meridian = 0.62 * torch.stack([latitude.cos(), torch.zeros_like(latitude), 1.1 * latitude.sin()])
-    sectors = torch.cat([meridian, torch.tensor([[OUTRIGGER], [0], [0]])], 1).repeat(1, SECTORS)
+    sectors = torch.cat([meridian, torch.tensor([[OUTRIGGER_RADIUS], [0], [0]]).expand(3, outriggers)], 1)
     poles = torch.tensor([[0, 0], [0, 0], [0.55, -0.55]])
     inside = 0.2 * torch.randn(3, HIGHLIGHTS + CASTERS)
     shell = SECTORS * per_sector + CAPS
@@ -120,10 +122,11 @@ def _ball(per_sector: int) -> Float[Tensor, "A G"]:
 
     template = torch.zeros(ATTRIBUTES, len(spread))
     named = Attributes.of(template, 0)
-    named.affine[:, 0] = torch.cat([sectors, poles, inside], 1)
+    named.affine[:, 0] = torch.cat([sectors.repeat(1, SECTORS), poles, inside], 1)
     named.affine[:, 1:] = torch.eye(3)[..., None] * spread
     named.log_density[:, :shell] = 1.0
-    named.log_density[:, per_sector - 1 : SECTORS * per_sector : per_sector] = -1.5
+    if outriggers:
+        named.log_density[:, per_sector - 1 : SECTORS * per_sector : per_sector] = -1.5
     named.log_density[:, -CASTERS:] = -2.0
     named.blend_logit[:, shell:-CASTERS] = 4.0  # so that the highlights show through the shell
     return template

@@ -22,6 +22,7 @@ WIDEST_SPREAD, NARROWEST_SPREAD = 0.15, 0.02  # of the floor's colours, as stand
 SPREAD_ROUNDS = 2
 UNUSUAL = 12.0  # the squared Mahalanobis distance at which a colour is as likely an object's as the floor's
 NO_FLOOR = 10.0  # a residual so unusual that its pixel, and any blend with it, has no weight
+SHADOW_CHANCE = 0.06  # So low that one view of the lit floor outweighs two that see a grey object in front of it.
 DARKEST_SHADOW = 0.5  # the share of its colour that the floor keeps in a shadow
 
 
@@ -48,7 +49,7 @@ def floor_pattern(
 
     is_central = seen.sum(1, keepdim=True) == valid.sum(1)[:, None, None]
     whitening = _whitening(colour[..., ::7], (support * is_central)[..., ::7])
-    weight = (support * _is_usual(_distance_in_any_shadow(colour, floor_colour, whitening))).square()
+    weight = (support * _is_like_floor(colour, floor_colour, whitening)).square()
     total = weight.sum(1, keepdim=True)
     mean = (weight[:, :, None] * colour).sum(1) / (total + 1e-9)
     confidence = (total / ALONE**2).clamp(max=1)
@@ -68,14 +69,15 @@ def _whitening(colour: Float[Tensor, "B V 3 T"], support: Float[Tensor, "B V T"]
     return whitening
 
 
-def _distance_in_any_shadow(
+def _is_like_floor(
     colour: Float[Tensor, "B V 3 T"], floor_colour: Float[Tensor, "B 3"], whitening: Float[Tensor, "B 1 3 3"]
 ) -> Float[Tensor, "B V T"]:
-    """The squared Mahalanobis distance from each colour to the floor's, in the grey shadow that suits it best."""
+    """Near 1 for a usual colour of the floor, and `SHADOW_CHANCE` for one that would be usual in some grey shadow."""
     white = whitening @ colour
     darker = -whitening @ floor_colour[:, None, :, None]  # (B, 1, 3, 1)
     shadow = (darker.mT @ white / (darker.mT @ darker + 1e-6)).clamp(0, 1 - DARKEST_SHADOW)
-    return torch.addcmul(white, shadow, darker, value=-1).square().sum(2)
+    in_shadow = _is_usual(torch.addcmul(white, shadow, darker, value=-1).square().sum(2))
+    return _is_usual(white.square().sum(2)).maximum(SHADOW_CHANCE * in_shadow)
 
 
 def _is_usual(squared_distance: Tensor) -> Tensor:

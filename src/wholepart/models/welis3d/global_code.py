@@ -56,6 +56,10 @@ class GlobalCode(nn.Module):
     def size(self, slots: int) -> int:
         return self.scene_latent_size + slots * SLOT_SIZE
 
+    def takes(self, size: int) -> bool:
+        """Whether codes of some number of slots have this size."""
+        return size >= self.size(1) and (size - self.scene_latent_size) % SLOT_SIZE == 0
+
     def init_from_data(self, parts: Float[Tensor, "N Z"], scene_latent: Float[Tensor, "B C"]) -> None:
         self.of_part.init_from_data(parts)
         self.of_scene.init_from_data(scene_latent)

@@ -110,9 +110,12 @@ class WeLIS3D(Model):
         Any blend of two gives a scene between them. Only a run whose `global_latent` is "map" has a use for `seed`.
         """
         latent = as_tensor("global_latent", global_latent, torch.float32).to(self.device).detach()
-        size = self.proposer.latent_size if self.global_code is None else self.global_code.size(self.config.slots)
-        if latent.ndim != 2 or latent.shape[1] != size:
+        code = self.global_code
+        size = self.proposer.latent_size if code is None else code.size(self.config.slots)
+        if latent.ndim != 2 or not (latent.shape[1] == size or (code is not None and code.takes(latent.shape[1]))):
             raise InputError(f"global_latent has shape {tuple(latent.shape)}; expected (S, {size})")
+        if not latent.isfinite().all():
+            raise InputError("global_latent has values that are not finite")
         with self._using(seed):
             if self.global_code is None:
                 return self._sampled(len(latent), latent)
@@ -137,7 +140,10 @@ class WeLIS3D(Model):
         lighting = self.renderer.lighting
         background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.texture)
         scene_latent = torch.cat([fit.code, refined.slant], 1)
-        global_latent = self._global_latent(latent, presence > 0.5, scene_latent, posterior.of_map.latent)
+
+        def scene_of(latent: Tensor, presence: Tensor, parts: PartGaussians, slot: Tensor) -> Scene3D:
+            global_latent = self._global_latent(latent, presence > 0.5, scene_latent, posterior.of_map.latent)
+            return self._scene(latent, presence, parts, slot, background, global_latent, views.cameras)
 
         def sample() -> Scene3D:
             """Several views leave little doubt of the proposals and the background, so only the parts are sampled."""
@@ -145,15 +151,14 @@ class WeLIS3D(Model):
             if all(is_single_view):
                 return self._infer(views, draw=True)
             latent, presence = posterior.of_parts.sample(), refined.logit.sigmoid().bernoulli()
-            parts, slot = self._present_parts(latent, presence, refined.offsets)
-            scenes = self._scene(latent, presence, parts, slot, background, global_latent, views.cameras)
+            scenes = scene_of(latent, presence, *self._present_parts(latent, presence, refined.offsets))
             if not any(is_single_view):
                 return scenes
             anew = self._infer(views, draw=True)
             mixed = Scene3D.stack([(anew if is_single else scenes)[i] for i, is_single in enumerate(is_single_view)])
             return replace(mixed, decoder=scenes.decoder)
 
-        return self._scene(latent, presence, parts, slot, background, global_latent, views.cameras), sample
+        return scene_of(latent, presence, parts, slot), sample
 
     def _quick_error(self, views: Views) -> Float[Tensor, " B"]:
         """How far the pictures are from their background."""
@@ -202,7 +207,7 @@ class WeLIS3D(Model):
             assert anchor_map is not None
             return anchor_map
         # The prior samples as many slots as training had, and `adjust` may have changed their number since.
-        missing = self.config.slots - present.shape[1]
+        missing = max(0, self.config.slots - present.shape[1])
         latent, present = pad(latent, (0, 0, 0, missing)), pad(present, (0, missing))
         return self.global_code.encode(latent, present, scene_latent, self.prior.count_logits)
 

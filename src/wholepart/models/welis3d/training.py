@@ -1,6 +1,7 @@
 """How welis3d is trained: first the background, then the parts, then the prior. It sees images and cameras only."""
 
 import copy
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from wholepart.distributions.concrete import relaxed_bernoulli
 from wholepart.distributions.stick_breaking import unordered_presence_kl
+from wholepart.errors import DataWarning
 from wholepart.models.base import Stage, Terms
 from wholepart.models.welis3d.floor import floor_height
 from wholepart.models.welis3d.global_code import GlobalCode
@@ -27,7 +29,7 @@ from wholepart.views import Views
 BACKGROUND_SHARE = 0.12  # of the budget, beside the 1 that the other two stages have together
 BACKGROUND_BATCH = 8
 BACKGROUND_VIEWS = 5
-BACKGROUND_LR, MUON_LR, PRIOR_LR = 2, 4, 1  # times the setting `lr`. Muon's rate is of a whole matrix, not of an entry.
+BACKGROUND_LR, MUON_LR, PRIOR_LR = 4, 8, 2  # times the setting `lr`. Muon's rate is of a whole matrix, not of an entry.
 EASY_VIEWS = 3  # At least so many are observed until the regularisers are in force, since fewer leave depth in doubt.
 RAMP_SHARE = 0.3  # of a short run, by which they are in force at the latest
 PRIOR_VIEWS = 3
@@ -35,6 +37,10 @@ PRIOR_ORDERS = 4  # random orders in which the prior is shown each scene's parts
 CALIBRATION_BATCH = 32
 SAME_FLOOR = 0.015  # canonical units, within which a fine-tuned model keeps its floor
 COVERED_SHARE = 0.9  # of the new objects must lie within an object scale of an anchor, for it to keep those
+GUESSED_FLOOR = (
+    "the views agree on no floor, so its height is guessed from where the objects seem to end; shadows, depths on "
+    "the floor and exports rest on that guess. A pattern or shadows on the floor, in 3 or more views, would place it"
+)
 
 Losses = dict[str, tuple[float, Tensor]]
 """By name, each loss's weight and its value for each scene."""
@@ -197,12 +203,17 @@ class Training:
 
         # A GPU would wait at each of the many decisions that this takes.
         observation = pipeline.observe(views)[0].to("cpu")
-        found = hull_statistics(observation, pipeline.background.ground_height.cpu(), pipeline.config)
+        floor = pipeline.renderer.floor_height
+        # Only `init_floor` makes the two heights equal. Unlike a flag, that survives a resume.
+        is_floor_known = self.is_fine_tuned or floor == pipeline.background.ground_height
+        found = hull_statistics(observation, floor.cpu() if is_floor_known else None, pipeline.config)
         centres, weight = found.centres.to(device), found.weight.to(device)
         is_covered = torch.cdist(centres[weight > 0], anchors.points).amin(1) < anchors.object_scale
         if not (self.is_fine_tuned and is_covered.float().mean() >= COVERED_SHARE):
             anchors.init_from_data(centres, weight, found.object_scale)
-            pipeline.renderer.floor_height.copy_(found.floor_height)
+            floor.copy_(found.floor_height)
+            if not is_floor_known:
+                warnings.warn(GUESSED_FLOOR, DataWarning, stacklevel=2)
 
     def init_prior_and_grouping(self, views: Views) -> None:
         anchors = self.pipeline.proposer.anchors

@@ -16,6 +16,7 @@ VOXELS = 26  # along each side of the cube in which hulls are carved
 HALF_SIDE = 1.1  # of that cube, in canonical units
 THINNEST = 0.3  # Where a hull is thinner than this share of its thickest, no object is taken to have its centre.
 PEAK_SPACING = 1.0  # object scales. It is less than between proposals, so that the top of a stack gets anchors too.
+LOW_CENTRES = 0.5  # A guessed floor lies one object scale below this quantile of the centres.
 STRAY = 1 / 500  # A centre is stray if a smaller share of all centres lies near it.
 
 
@@ -29,41 +30,40 @@ class HullStatistics:
     floor_height: Float[Tensor, ""]
 
 
-def hull_statistics(scenes: Observation, ground_height: Float[Tensor, ""], config: WeLIS3DConfig) -> HullStatistics:
-    """`ground_height` is that of the background's texture, which means nothing if the background is plain."""
+def hull_statistics(scenes: Observation, floor: Float[Tensor, ""] | None, config: WeLIS3DConfig) -> HullStatistics:
+    """`floor` is its height, if that was measured. If not, it is guessed from the hulls."""
     axis = torch.linspace(-HALF_SIDE, HALF_SIDE, VOXELS, device=scenes.image.device)
     voxels = torch.cartesian_prod(axis, axis, axis)
     hulls = []  # for each scene, the voxels in its hull and the hull's thickness at each
     for scene in range(len(scenes)):
-        thickness = _hull_thickness(scenes[scene : scene + 1], voxels, ground_height, config.hull_agreement)
+        thickness = _hull_thickness(scenes[scene : scene + 1], voxels, floor, config.hull_agreement)
         if thickness.any():
             hulls.append((voxels[thickness > 0], thickness[thickness > 0]))
     if not hulls:  # Nothing stands out from the background, so the anchors fill a ball.
         is_central = voxels.norm(dim=1) < 0.7
-        return HullStatistics(voxels, is_central.float(), voxels.new_tensor(0.2), voxels.new_tensor(-0.5))
+        height = voxels.new_tensor(-0.5) if floor is None else floor
+        return HullStatistics(voxels, is_central.float(), voxels.new_tensor(0.2), height)
 
     spread = torch.stack([_spread(points, config.slots) for points, _ in hulls]).median()
     object_scale = config.object_scale_factor * spread.clamp(min=0.04)
     centres = torch.cat([_thickest(*hull, PEAK_SPACING * object_scale, 2 * config.slots) for hull in hulls])
     neighbours = (torch.cdist(centres, centres) < 1.5 * object_scale).sum(1)
     weight = (neighbours > STRAY * len(centres)) / neighbours**0.6
-
-    # The texture's plane is the floor if nearly all objects stand above it. If not, the floor is where the hulls end.
-    is_ground_plausible = (centres[:, 2] < ground_height).float().mean() < 0.1
-    underside = torch.stack([points[:, 2].min() for points, _ in hulls]).quantile(0.1)
-    return HullStatistics(centres, weight, object_scale, torch.where(is_ground_plausible, ground_height, underside))
+    height = centres[:, 2].quantile(LOW_CENTRES) - object_scale if floor is None else floor
+    return HullStatistics(centres, weight, object_scale, height)
 
 
 def _hull_thickness(
-    scene: Observation, voxels: Float[Tensor, "N 3"], ground_height: Float[Tensor, ""], agreement: float
+    scene: Observation, voxels: Float[Tensor, "N 3"], floor: Float[Tensor, ""] | None, agreement: float
 ) -> Float[Tensor, " N"]:
     """For a batch of one scene: 0 outside its hull, and inside, how much of the voxel's surroundings is inside too."""
     xy, _ = project(scene.camera, voxels[None])
     is_in_view = (xy.abs() < scene.extent).all(-1)[0] & scene.valid[0, :, None]  # (V, N)
     votes = (scene.read(scene.foreground, voxels[None])[0, :, 0] * is_in_view).sum(0)
     voters = is_in_view.sum(0)
-    is_off_ground = (voxels[:, 2] - ground_height).abs() > 2 * HALF_SIDE / VOXELS  # What lies on it is a shadow.
-    inside = ((votes > agreement * voters) & (2 * voters > scene.valid.sum()) & is_off_ground).float()
+    inside = ((votes > agreement * voters) & (2 * voters > scene.valid.sum())).float()
+    if floor is not None:  # What lies on it is a shadow, and the hull of a few views also reaches far under it.
+        inside = inside * (voxels[:, 2] - floor > 2 * HALF_SIDE / VOXELS)
 
     steps = torch.arange(VOXELS, device=voxels.device)
     blur = (-0.3 * (steps[:, None] - steps).square().clamp(max=30)).exp()
