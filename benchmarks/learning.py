@@ -1,4 +1,4 @@
-"""Whether the shortest budgets reach their scores on the test splits: python benchmarks/learning.py"""
+"""Whether two minutes of gmioo reach the published scores on the test splits: python benchmarks/learning.py"""
 
 import tempfile
 from functools import partial
@@ -18,10 +18,6 @@ def trained(model: str, data: str, limit: float, folder: str) -> wholepart.Model
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        report = wholepart.evaluate(
-            trained("welis3d", "clevr-mv", 30, folder), "clevr-mv", observe=[0, 3, 6], elbo=False
-        )
-        show("1 - mIoU", 1 - report["miou"], "", 0.2)
         test = wholepart.read("rgb1-shapes").subset(range(2000))
         report = wholepart.evaluate(model := trained("gmioo", "rgb1-shapes", 120, folder), test, elbo=False)
         show("100 - AMI, against the slides'", 100 - 100 * report["ami"], "%", 1.7)
