@@ -31,7 +31,7 @@ def matched(found, true):
 
 
 @pytest.mark.parametrize(
-    ("name", "rmse", "miou", "object_iou"), [("clevr-mv", 0.0375, 0.922, 0.915), ("clevr-aug", 0.0422, 0.868, 0.853)]
+    ("name", "rmse", "miou", "object_iou"), [("clevr-mv", 0.0375, 0.922, 0.915), ("clevr-aug", 0.037, 0.89, 0.875)]
 )
 def test_bundled_weights_find_and_count_objects(name, rmse, miou, object_iou):
     model, scenes = wholepart.load(f"welis3d-{name}", DEVICE), wholepart.read(name).subset(range(24))

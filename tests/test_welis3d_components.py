@@ -138,6 +138,19 @@ def test_the_background_is_recovered_behind_objects_and_saved_as_it_is_rendered(
     torch.testing.assert_close(stored.render_projected(ring.camera, ring.size)[0], image)
 
 
+def test_normalising_the_basis_enlarges_the_code_and_keeps_the_background(ring):
+    background = wholepart.load("welis3d-clevr-mv").background.requires_grad_(False)
+    for weight in (background.bias, *background.net[-1].parameters(), *background.pyramid):
+        weight[3:] *= 10
+    before = background(ring.image, ring.camera, ring.valid)
+    expected = before.image(ring.size)
+    background.normalise(ring.camera, ring.size)
+    after = background(ring.image, ring.camera, ring.valid)
+    functions = after.basis.at(pixel_grid((16, 16), CPU))[:, :, 3:]
+    torch.testing.assert_close(functions.square().mean((0, 1, 3)), torch.ones(5), atol=1e-3, rtol=0)
+    assert (after.image(ring.size) - expected).abs().mean() < 1e-3
+
+
 def test_the_encoder_takes_a_parts_colour_from_the_views_in_which_it_is_not_hidden(ring):
     line = ring.eye[0, 0, :, 0] - CENTRES[0, 0]
     centres = torch.stack([CENTRES[0, 0], CENTRES[0, 0] + 0.5 * line / line.norm()])[None]

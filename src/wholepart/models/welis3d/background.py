@@ -109,6 +109,17 @@ class LowRankBackground(nn.Module):
         )
         return replace(fit, pattern=pattern)
 
+    def normalise(self, camera: Float[Tensor, "B V 3 4"], size: tuple[int, int]) -> None:
+        """Shrinks the basis functions to a root mean square of at most 1 in these views, which enlarges the codes.
+
+        The fit's ridge pays them to grow for as long as they are trained. The prior cannot resolve the tiny codes that
+        would follow, and would tint every background that it samples.
+        """
+        functions = self.basis(camera, size).at(pixel_grid(fit_inside(size, FITTED_SIDE), camera.device))[:, :, 3:]
+        factor = functions.square().mean((0, 1, 3)).rsqrt().clamp(max=1)
+        for weight in (self.bias, *self.net[-1].parameters(), *self.pyramid):
+            weight[3:] *= factor.view(-1, *[1] * (weight.ndim - 1))
+
     def init_from_data(
         self, image: Float[Tensor, "B V 3 H W"], camera: Float[Tensor, "B V 3 4"], valid: Bool[Tensor, "B V"]
     ) -> None:

@@ -199,7 +199,10 @@ class Training:
         anchors = pipeline.proposer.anchors
         device = views.image.device
         some = views[:CALIBRATION_BATCH]
-        pipeline.background.init_from_data(*pipeline.normalised(some), some.valid)
+        image, camera = pipeline.normalised(some)
+        if not self.is_fine_tuned:
+            pipeline.background.normalise(camera, some.size)
+        pipeline.background.init_from_data(image, camera, some.valid)
 
         # A GPU would wait at each of the many decisions that this takes.
         observation = pipeline.observe(views)[0].to("cpu")
