@@ -124,6 +124,12 @@ def test_photos_alone_give_the_objects_and_refinement_improves_them(model, house
     assert refined["fg_ari"] > rough["fg_ari"]
 
 
+def test_more_photos_than_the_plane_search_reads_give_the_objects(model, household):
+    scene = model.adjust(use_depth=False, iterations=0).infer(household[0].select(range(8)))
+    assert scene.fit.ok
+    assert scene.count == household.arrays([0])["count"][0]
+
+
 def test_it_is_not_generative(model, views):
     for call in (model.sample, lambda: model.elbo(views)):
         with pytest.raises(InputError, match="not a generative model"):

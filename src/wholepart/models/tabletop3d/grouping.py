@@ -1,28 +1,23 @@
 """Joins the pieces into objects, and drops those that are not real. There is no limit of slots."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from wholepart.models.tabletop3d.grouping_network import GroupingNetwork, Verdicts
-from wholepart.models.tabletop3d.pieces import Pieces, oversegment
+from wholepart.models.tabletop3d.pieces import oversegment
 from wholepart.models.tabletop3d.volume_network import Field, Volume
 from wholepart.scene3d.scene import MAX_OBJECTS
 
 JOINED = 0.52  # the mean probability of being one object, down to which two groups of pieces are joined
-REAL = 0.65
+REAL = 0.5
 REAL_PIECE = 0.3  # A less real piece is no part of the object beside it.
 LEAST_VOXELS = 12.0  # The smallest object, with its margin, fills about so many.
 LEAST_FILL = 0.3  # of the cube of the radius that an object's voxels predict. Less is a crumb of something else.
-
-# The network takes some hard shadows for flat objects, so a low and dark piece must be surer than others.
-SHADOW_HEIGHT = 1.4  # voxels, of a piece's centre
-SHADOW_BRIGHTNESS = -0.7  # in the image network's colours, which are 0 for the capture's mean
-SHADOW_DOUBT = 4.5  # logits
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,6 @@ def group(network: GroupingNetwork, volume: Volume, is_wanted: Callable[[Tensor]
     """`is_wanted` says of centres (n, 3) whether objects there are to be kept."""
     pieces = oversegment(volume)
     verdicts = network(volume, pieces)
-    verdicts = replace(verdicts, real_logit=verdicts.real_logit - SHADOW_DOUBT * _is_like_shadow(volume, pieces))
     leader = _average_linkage(verdicts, pieces.piece.bincount(minlength=pieces.count))[pieces.piece]  # (N,)
 
     occupancy = pieces.field.occupancy_logit.sigmoid()
@@ -62,14 +56,6 @@ def group(network: GroupingNetwork, volume: Volume, is_wanted: Callable[[Tensor]
     label.view(-1)[pieces.voxels] = number[leader]
     seeds = pieces.seeds[number[leader[pieces.seeds]] > 0]
     return Objects(label, realness[kept].clamp(0.501, 1), latent[kept], pieces.field[seeds], number[leader[seeds]])
-
-
-def _is_like_shadow(volume: Volume, pieces: Pieces) -> Bool[Tensor, " n"]:
-    look = volume.look[:, pieces.voxels]
-    visible = look[3].square()
-    values = torch.stack([visible * look[:3].mean(0), visible, pieces.field.points[:, 2], torch.ones_like(visible)])
-    brightness, seen, height, size = values.new_zeros(4, pieces.count).index_add(1, pieces.piece, values)
-    return (brightness < SHADOW_BRIGHTNESS * seen) & (height < SHADOW_HEIGHT * size)
 
 
 def _average_linkage(verdicts: Verdicts, size: Int[Tensor, " n"]) -> Int[Tensor, " n"]:

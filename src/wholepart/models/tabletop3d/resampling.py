@@ -39,8 +39,9 @@ def canonical_views(capture: Capture, outline: Float[Tensor, "P 3"]) -> Canonica
 def at_own_pixels(
     maps: Float[Tensor, "U 1 h w"], canonical: Pinholes, real: Pinholes
 ) -> tuple[Float[Tensor, "V 1 H W"], Float[Tensor, "V 1 H W"]]:
-    """Maps of the first U views' canonical cameras as the real cameras have them, and 1 where they reach. Else 0."""
-    projection = same_rays(canonical, real[: len(maps)])
+    """Maps of a capture's first U views as its first V real cameras have them, and 1 where they reach. Else 0."""
+    maps = maps[: len(real)]
+    projection = same_rays(canonical[: len(maps)], real[: len(maps)])
     reached = projection.in_view[:, None]
     both = pad(torch.cat([projection.sample(maps) * reached, reached], 1), (0, 0, 0, 0, 0, len(real) - len(maps)))
     values, is_reached = both.unflatten(2, real.size).chunk(2, 1)
