@@ -1,6 +1,8 @@
 """welis3d's scores after training, against its targets.
 
-python benchmarks/welis3d.py ROW DATA RUN [FLAG ...]    # DATA has the splits train and test; a finished RUN is only scored
+python benchmarks/welis3d.py ROW DATA RUN [FLAG ...]
+
+DATA has the splits train and test. A RUN that is finished is only scored.
 """
 
 import sys

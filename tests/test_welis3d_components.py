@@ -264,13 +264,13 @@ def test_the_objective_is_the_weighted_sum_of_the_losses_that_it_logs(model, cle
 
 
 def test_a_part_pays_for_a_second_hue_but_not_for_shading():
-    def part_of(first, second):
-        two = balls(CENTRES, torch.tensor([[first, second]]).clamp(1e-6, 1 - 1e-6))
-        two.presence, two.colour_logit = torch.ones(1, 1), two.colour_logit.mT  # Its parts become one part's Gaussians.
-        return two
+    def of_one_part(first, second, visible=1.0):
+        colour = torch.tensor([first, second]).T.repeat(1, 500)[None, None, None]
+        return hue_excess(colour, torch.tensor([1, visible]).repeat(500)[None, None, None]).item()
 
-    assert hue_excess(part_of([0.8, 0.2, 0.2], [0.5, 0.125, 0.125])) == 0
-    assert hue_excess(part_of([1.0, 0, 0], [0.0, 0, 1])).item() == pytest.approx((0.5**0.5 - 0.1) ** 2, abs=1e-3)
+    assert of_one_part([0.8, 0.2, 0.2], [0.5, 0.125, 0.125]) == 0
+    assert of_one_part([1.0, 0, 0], [0.0, 0, 1]) == pytest.approx((0.5**0.5 - 0.1) ** 2, rel=0.02)
+    assert of_one_part([1.0, 0, 0], [0.0, 0, 1], visible=0) == 0
 
 
 def test_two_near_peaks_are_two_proposals_only_if_their_colours_differ():

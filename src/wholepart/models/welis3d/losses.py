@@ -7,9 +7,9 @@ from wholepart.distributions.gaussian import Gaussian
 from wholepart.models.welis3d.grouping import without_brightness
 from wholepart.models.welis3d.latents import POSE_SIZE, POSITION, Estimate
 from wholepart.models.welis3d.likelihood import Targets
-from wholepart.rendering.part_splatting import PartGaussians
 
 HUE_TOLERANCE = 0.1
+FEWEST_PIXELS = 10  # A part that is seen in fewer of the scored pixels counts for less.
 ABSENT_WEIGHT = 0.05  # of an absent part's KL, so that its code stays usable
 
 
@@ -29,11 +29,17 @@ def opacity_binarisation(alpha: Float[Tensor, "B V K P"], targets: Targets) -> F
     return targets.total((alpha * (1 - alpha)).sum(2))
 
 
-def hue_excess(parts: PartGaussians) -> Float[Tensor, " B"]:
-    """How far each present part's Gaussians stray from its mean hue, beyond what reflections and shading do."""
-    hue = without_brightness(parts.colour_logit.sigmoid(), 1)  # (B, 3, K, G)
-    distance = ((hue - hue.mean(3, keepdim=True)).square().sum(1) + 1e-6).sqrt()
-    return (parts.presence.detach() * (distance - HUE_TOLERANCE).relu().square().mean(2)).sum(1)
+def hue_excess(colour: Float[Tensor, "B V K 3 P"], visible: Float[Tensor, "B V K P"]) -> Float[Tensor, " B"]:
+    """How far each part's visible pixels stray from their mean hue, beyond what reflections and shading do.
+
+    These are rendered colours, since the Gaussians could all be white, and get their hues from the view's direction.
+    """
+    weight = visible.detach()[:, :, :, None]
+    weight = weight / (weight.sum((1, 4), keepdim=True) + FEWEST_PIXELS)
+    hue = without_brightness(colour, 3)
+    mean = (weight * hue).sum((1, 4), keepdim=True) / (weight.sum((1, 4), keepdim=True) + 1e-6)
+    distance = ((hue - mean).square().sum(3, keepdim=True) + 1e-6).sqrt()
+    return (weight * (distance - HUE_TOLERANCE).relu().square()).flatten(1).sum(1)
 
 
 def centre_loss(roi_centre: Float[Tensor, "B K 3"], refined: Estimate) -> Float[Tensor, " B"]:

@@ -142,7 +142,7 @@ class Training:
                 ramp * config.opacity_weight,
                 config.pixel_weight * opacity_binarisation(rendered.alpha, targets),
             ),
-            "hue": (config.hue_weight, hue_excess(parts)),
+            "hue": (config.hue_weight, hue_excess(rendered.colour, rendered.weight * targets.valid[..., None, None])),
             "centre": (ramp * config.centre_weight, centre_loss(posterior.encoding.roi_centre, refined)),
         }
         if posterior.initial_nll is not None:
