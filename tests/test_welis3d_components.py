@@ -266,7 +266,7 @@ def test_the_objective_is_the_weighted_sum_of_the_losses_that_it_logs(model, cle
 def test_a_part_pays_for_a_second_hue_but_not_for_shading():
     def of_one_part(first, second, visible=1.0):
         colour = torch.tensor([first, second]).T.repeat(1, 500)[None, None, None]
-        return hue_excess(colour, torch.tensor([1, visible]).repeat(500)[None, None, None]).item()
+        return hue_excess(colour, torch.tensor([1.0, visible]).repeat(500)[None, None, None]).item()
 
     assert of_one_part([0.8, 0.2, 0.2], [0.5, 0.125, 0.125]) == 0
     assert of_one_part([1.0, 0, 0], [0.0, 0, 1]) == pytest.approx((0.5**0.5 - 0.1) ** 2, rel=0.02)
