@@ -139,7 +139,7 @@ class WeLIS3D(Model):
         fit = pipeline.background_behind(parts, refined.slant, observation, fit)
         lighting = self.renderer.lighting
         background = self.background.of_scenes(fit.code, refined.slant, lighting, self.frame.distance, fit.texture)
-        scene_latent = torch.cat([fit.code, refined.slant], 1)
+        scene_latent = posterior.of_scene(fit).mean
 
         def scene_of(latent: Tensor, presence: Tensor, parts: PartGaussians, slot: Tensor) -> Scene3D:
             global_latent = self._global_latent(latent, presence > 0.5, scene_latent, posterior.of_map.latent)
@@ -255,9 +255,8 @@ class WeLIS3D(Model):
     ) -> Scene3D:
         """Joins the parts into objects, and numbers those that are present first. Each has its first part's latent."""
         full = (presence > 0.5).all(1)
-        first_slot = slot.gather(
-            1, self.grouping(parts, self.config.flush_tolerance)
-        )  # (B, M): where each part's object begins
+        first_part = self.grouping(parts, self.config.flush_tolerance)
+        first_slot = slot.gather(1, first_part)  # (B, M): where each part's object begins
         own_presence = presence.gather(1, slot)
         presence = presence.scatter(1, slot, 0).scatter_reduce(1, first_slot, own_presence, "amax")
         order = _true_first(presence > 0.5)

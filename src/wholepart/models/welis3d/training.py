@@ -211,12 +211,14 @@ class Training:
         is_floor_known = self.is_fine_tuned or floor == pipeline.background.ground_height
         found = hull_statistics(observation, floor.cpu() if is_floor_known else None, pipeline.config)
         centres, weight = found.centres.to(device), found.weight.to(device)
-        is_covered = torch.cdist(centres[weight > 0], anchors.points).amin(1) < anchors.object_scale
-        if not (self.is_fine_tuned and is_covered.float().mean() >= COVERED_SHARE):
-            anchors.init_from_data(centres, weight, found.object_scale)
-            floor.copy_(found.floor_height)
-            if not is_floor_known:
-                warnings.warn(GUESSED_FLOOR, DataWarning, stacklevel=2)
+        if self.is_fine_tuned:
+            is_covered = torch.cdist(centres[weight > 0], anchors.points).amin(1) < anchors.object_scale
+            if is_covered.float().mean() >= COVERED_SHARE:
+                return
+        anchors.init_from_data(centres, weight, found.object_scale)
+        floor.copy_(found.floor_height)
+        if not is_floor_known:
+            warnings.warn(GUESSED_FLOOR, DataWarning, stacklevel=2)
 
     def init_prior_and_grouping(self, views: Views) -> None:
         anchors = self.pipeline.proposer.anchors
@@ -226,12 +228,14 @@ class Training:
 
         latent, present = _shuffled(inferred.latent, inferred.present)
         scenes = latent, present.sum(1), inferred.scene_latent
-        earlier = copy.deepcopy(self.prior)
+        earlier = copy.deepcopy(self.prior) if self.is_fine_tuned else None
         self.prior.init_from_data(*scenes, inferred.parts.body.bottom[inferred.present], anchors)
-        before, after = (prior.log_prob(*scenes, None, anchors).median() for prior in (earlier, self.prior))
-        if self.is_fine_tuned and before > after:
-            self.prior.load_state_dict(earlier.state_dict())
-        elif self.global_code is not None:
+        if earlier is not None:
+            before, after = (prior.log_prob(*scenes, None, anchors).median() for prior in (earlier, self.prior))
+            if before > after:
+                self.prior.load_state_dict(earlier.state_dict())
+                return
+        if self.global_code is not None:
             self.global_code.init_from_data(latent[present], inferred.scene_latent)
 
     def _sampled_parts(self, posterior: Posterior, ramp: float) -> PartGaussians:
