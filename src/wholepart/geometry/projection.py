@@ -34,9 +34,10 @@ def project(
     camera: Float[Tensor, "B V 3 4"], points: Float[Tensor, "#B N 3"]
 ) -> tuple[Float[Tensor, "B V N 2"], Float[Tensor, "B V N 1"]]:
     """The points' image coordinates and depths."""
-    projected = points[:, None] @ camera[..., :3].mT + camera[:, :, None, :, 3]
-    depth = projected[..., 2:].clamp(min=NEAREST_DEPTH)
-    return projected[..., :2] / depth, depth
+    # Arithmetic is vectorised along the last axis, so the points lie along it until the end.
+    projected = camera[..., :3] @ points.mT[:, None] + camera[..., 3:]
+    depth = projected[:, :, 2:].clamp(min=NEAREST_DEPTH)
+    return (projected[:, :, :2] / depth).mT, depth.mT
 
 
 def back_projection(camera: Float[Tensor, "B V 3 4"]) -> tuple[Float[Tensor, "B V 3 1"], Float[Tensor, "B V 3 3"]]:

@@ -15,7 +15,8 @@ from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians, surfac
 GAP_RANGE = (-0.25, 2.0)
 DIFFERENCE_RANGE = (0.1, 0.4)
 CANDIDATES = 16  # for each limit
-CHANCE_FACTOR = 2
+CHANCE_FACTOR = 4  # Neighbours tint each other, so they agree up to twice as often as strangers; and a false join costs more.
+GREATEST_CHANCE = 1 / 3  # A limit within which more strangers agree than this cannot tell objects apart.
 LOOSENESS_COST = 0.15  # joins in each scene, for a unit of the colours' limit. It keeps that tight if no objects touch.
 FLUSH_GAP = 0.3  # of their radius, within which two parts with one outline touch
 BRIGHTNESS_DISCOUNT = 0.75  # Shading changes a colour's brightness, so it counts for less; at 1, not at all.
@@ -71,7 +72,10 @@ class Grouping(nn.Module):
             # The neighbours that are left are those whose colours happened not to agree.
             by_chance = neighbours * chance / (1 - chance)
             surpluses.append(joins - CHANCE_FACTOR * by_chance - LOOSENESS_COST * len(present) * differences)
-        width_index, difference_index = divmod(int(torch.stack(surpluses).argmax()), CANDIDATES)
+        # The tightest limit stays a candidate even if all objects have one colour.
+        says_nothing = (chance > GREATEST_CHANCE) & (differences > differences[0])
+        best = torch.stack(surpluses).masked_fill(says_nothing, -torch.inf).argmax()
+        width_index, difference_index = divmod(int(best), CANDIDATES)
         self.limits.copy_(torch.stack([widths[width_index], differences[difference_index]]))
 
 

@@ -205,7 +205,7 @@ class Training:
         pipeline.background.init_from_data(image, camera, some.valid)
 
         # A GPU would wait at each of the many decisions that this takes.
-        observation = pipeline.observe(views)[0].to("cpu")
+        observation = concatenated([pipeline.observe(batch)[0].to("cpu") for batch in _batches(views)])
         floor = pipeline.renderer.floor_height
         # Only `init_floor` makes the two heights equal. Unlike a flag, that survives a resume.
         is_floor_known = self.is_fine_tuned or floor == pipeline.background.ground_height
@@ -222,8 +222,7 @@ class Training:
 
     def init_prior_and_grouping(self, views: Views) -> None:
         anchors = self.pipeline.proposer.anchors
-        starts = range(0, len(views), CALIBRATION_BATCH)
-        inferred: Inferred = concatenated([self._infer(views[start : start + CALIBRATION_BATCH]) for start in starts])
+        inferred: Inferred = concatenated([self._infer(batch) for batch in _batches(views)])
         self.grouping.init_from_data(inferred.parts, anchors.object_scale)
 
         latent, present = _shuffled(inferred.latent, inferred.present)
@@ -256,6 +255,11 @@ class Training:
         refined = posterior.refined
         parts = self.pipeline.decode(refined.latent, refined.logit.sigmoid(), refined.offsets)
         return Inferred(posterior.of_parts.sample(), refined.logit > 0, posterior.of_scene(background).sample(), parts)
+
+
+def _batches(views: Views) -> list[Views]:
+    """Small enough for their activations to stay in the cache."""
+    return [views[start : start + CALIBRATION_BATCH] for start in range(0, len(views), CALIBRATION_BATCH)]
 
 
 def _terms(losses: Losses) -> Terms:
