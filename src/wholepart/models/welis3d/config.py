@@ -14,7 +14,7 @@ class WeLIS3DConfig(Config):
     # A run that does not store a setting gets its default, so a new setting needs an entry in runs/migrations.py.
     adjustable: ClassVar = ("slots", "iterations", "temperature", "flush_tolerance")
 
-    slots: int = bounded(8, 1, 64)
+    slots: int = bounded(12, 1, 64)
     """The most parts in a scene. A compact object is one part."""
     iterations: int = bounded(1, 0, 64)
     """Refinements of the parts from the gradient of the likelihood."""
@@ -44,13 +44,15 @@ class WeLIS3DConfig(Config):
     hull_agreement: float = bounded(0.85, 0, 1)
     """The share of views that must see foreground at a point of a visual hull, from which the anchors are placed."""
     object_scale_factor: float = bounded(1.35, 0.1, 10)
-    """The object scale, or usual radius of a part, relative to the spread of a visual hull that the slots share."""
+    """The object scale, or usual radius of a part, relative to the spread of one cluster of a visual hull."""
     nms_radius: float = bounded(1.4, 0.1, 10)
     """The least distance between two proposals, in object scales."""
     nms_colour: float = bounded(0.6, 0, 10)
     """How much farther apart two proposals count, in object scales, for each quarter that their colours differ by."""
     feature_channels: int = bounded(32, 8, 512)
     """Of the convolutional network; a multiple of 8."""
+    feature_resolution: int = bounded(1 << 16, 8, 1 << 16)
+    """Larger images are shrunk to this for that network, so that its receptive field still spans an object."""
     flows: int = bounded(0, 0, 256)
     """Planar flow steps on the anchor map. They bring no measurable gain."""
 
@@ -80,7 +82,7 @@ class WeLIS3DConfig(Config):
     sums_pixels: bool = False
     """Whether losses are sums over an image's pixels. If not, they are as at 64 pixels, whatever the resolution."""
     pixels: int = bounded(256, 16, 1 << 16)
-    """Pixels scored in each view of a training step."""
+    """Pixels scored in each view of a training step. Unless `sums_pixels`, a resolution of 128 has twice as many."""
     inference_pixel_factor: int = bounded(3, 1, 256)
     """Inference scores this many times as many, for a steadier gradient."""
     background_sampling: float = bounded(0.04, 1e-4, 100)
@@ -130,6 +132,11 @@ class WeLIS3DConfig(Config):
         """Of one pixel in a loss. The regularisers' weights and the refiner's units hold only if this is in step."""
         return 1.0 if self.sums_pixels else (REFERENCE_RESOLUTION / self.resolution) ** 2
 
+    @property
+    def scored_pixels(self) -> int:
+        """The gradient comes mostly from outlines, whose pixels grow in number with an image's side."""
+        return round(self.pixels * max(1, self.pixel_weight**-0.5))
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.foreground_low >= self.foreground_high:
@@ -138,4 +145,4 @@ class WeLIS3DConfig(Config):
             raise InputError(f"the setting feature_channels must be a multiple of 8, not {self.feature_channels}")
 
 
-PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3)}
+PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3, feature_resolution=REFERENCE_RESOLUTION)}

@@ -36,7 +36,7 @@ class Targets:
         """Mostly on the foreground. A random sample is for training; the other is larger, and always the same."""
         is_foreground = observation.foreground[:, :, 0] > LIKELY_FOREGROUND
         probability = foreground_probabilities(is_foreground, 1, config.background_sampling)
-        count = config.pixels if random else config.pixels * config.inference_pixel_factor
+        count = config.scored_pixels * (1 if random else config.inference_pixel_factor)
         image_and_background = torch.cat([observation.image, observation.background], 2)
         return Targets._of(observation, sample_pixels(image_and_background, count, probability, random=random))
 

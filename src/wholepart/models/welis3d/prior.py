@@ -85,14 +85,15 @@ class StructuredPrior(nn.Module):
         count = Categorical(logits=self.count_logits).sample((scenes,))
         scene_latent = self.scene_head.sample(self.count_logits.new_ones(scenes, 1), temperature)
         latent = scene_latent.new_zeros(scenes, 0, LATENT_SIZE)
-        for _ in range(len(self.count_logits) - 1):
+        for _ in range(int(count.max())):
             hidden, anchor_logits = self._predict(latent, count, scene_latent, heatmap, anchors)
             tries = self._candidates(hidden[:, -1], anchor_logits[:, -1], anchors, temperature)
             # This is nearly rejection sampling: of the tries that intrude least on earlier parts, the first is kept.
             distance = (tries[:, :, None, POSITION] - latent[:, None, :, POSITION]).norm(dim=-1)  # (B, TRIES, earlier)
             best = (self.least_distance - distance).relu().sum(2).argmin(1)
             latent = torch.cat([latent, tries.take_along_dim(best[:, None, None], 1)], 1)
-        return latent, _is_among_first(count, latent.shape[1]), scene_latent
+        slots = len(self.count_logits) - 1
+        return pad(latent, (0, 0, 0, slots - latent.shape[1])), _is_among_first(count, slots), scene_latent
 
     def kept_apart(self, latent: Float[Tensor, "B K Z"], size: Float[Tensor, "B K"]) -> Float[Tensor, "B K Z"]:
         """With parts pushed sideways out of each other, until they are as far apart as inferred ones are.

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from wholepart.distributions.flow import PlanarFlow, through_flow
 from wholepart.distributions.gaussian import Gaussian, product_of_experts
+from wholepart.images import fit_inside, resize
 from wholepart.models.welis3d.config import WeLIS3DConfig
 from wholepart.models.welis3d.observation import Observation
 from wholepart.parts.anchor_encoder import AnchorEncoder
@@ -34,6 +35,7 @@ class HeatmapProposer(nn.Module):
 
     def __init__(self, config: WeLIS3DConfig) -> None:
         super().__init__()
+        self.resolution = config.feature_resolution
         self.latent_size = config.anchors * ANCHOR_CHANNELS
         self.anchors = Anchors(config.anchors, config.nms_radius)
         self.expert = AnchorEncoder(config.feature_channels, (64, 32), EDGE_PROBES)
@@ -42,7 +44,8 @@ class HeatmapProposer(nn.Module):
 
     def forward(self, observation: Observation, count: int, *, sample: bool) -> tuple[Proposals, MapPosterior]:
         """Equation W1, and `count` proposals for each scene. Without `sample`, the map takes its mean."""
-        residual = observation.image - observation.background
+        size = fit_inside(observation.size, min(self.resolution, max(observation.size)))
+        residual = resize(observation.image - observation.background, size)
         experts = self.expert(observation.image, residual, observation.foreground, observation.camera, self.anchors)
         latent, kl = through_flow(product_of_experts(experts, observation.valid), self.flow, sample=sample)
         return self.reader(latent, self.anchors, count), MapPosterior(latent, kl, experts)

@@ -15,6 +15,8 @@ from wholepart.models.welis3d.observation import Observation
 VOXELS = 26  # along each side of the cube in which hulls are carved
 HALF_SIDE = 1.1  # of that cube, in canonical units
 THINNEST = 0.3  # Where a hull is thinner than this share of its thickest, no object is taken to have its centre.
+# A hull is cut into as many clusters as a scene is taken to have parts. Of many slots, some are there to spare.
+USUAL_PARTS, USED_SLOTS = 8, 2 / 3
 PEAK_SPACING = 1.0  # object scales. It is less than between proposals, so that the top of a stack gets anchors too.
 LOW_CENTRES = 0.5  # A guessed floor lies one object scale below this quantile of the centres.
 STRAY = 1 / 500  # A centre is stray if a smaller share of all centres lies near it.
@@ -44,7 +46,8 @@ def hull_statistics(scenes: Observation, floor: Float[Tensor, ""] | None, config
         height = voxels.new_tensor(-0.5) if floor is None else floor
         return HullStatistics(voxels, is_central.float(), voxels.new_tensor(0.2), height)
 
-    spread = torch.stack([_spread(points, config.slots) for points, _ in hulls]).median()
+    clusters = min(config.slots, max(USUAL_PARTS, round(USED_SLOTS * config.slots)))
+    spread = torch.stack([_spread(points, clusters) for points, _ in hulls]).median()
     object_scale = config.object_scale_factor * spread.clamp(min=0.04)
     centres = torch.cat([_thickest(*hull, PEAK_SPACING * object_scale, 2 * config.slots) for hull in hulls])
     neighbours = (torch.cdist(centres, centres) < 1.5 * object_scale).sum(1)
