@@ -1,5 +1,6 @@
 """tabletop3d with its bundled weights: the contract of a model, any world, edits, and what it refuses."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from wholepart.models.tabletop3d.capture import Capture
 from wholepart.models.tabletop3d.exposure import equalised
 from wholepart.models.tabletop3d.grid import Grid
 from wholepart.models.tabletop3d.grounding import grounded
+from wholepart.models.tabletop3d.normalisation import normalised
 from wholepart.models.tabletop3d.table_filling import filled
 from wholepart.models.tabletop3d.upright import likely_up
 from wholepart.models.tabletop3d.volume_network import Volume
@@ -141,6 +143,7 @@ def test_a_given_support_and_region_are_kept_to(model, scene, views):
     inside = ((scene.position.cpu() > low) & (scene.position.cpu() < high)).all(1)
     hinted = model.adjust(support=((0, 0, 0.001), (0, 0, -2)), region=(low, high)).infer(views)
     assert hinted.count == inside.sum() < scene.count
+    assert hinted.fit.ok
     assert hinted.support_point[2].item() == pytest.approx(0.001, abs=1e-5)
     assert model.hints.region is None
     for hint, message in [
@@ -169,11 +172,15 @@ def bad_captures(views, label):
         "multiplied by 2.5": changed(views, depth=views.depth / 2.54),
         "no support plane": changed(views.select([0]), depth=0.5 + torch.rand(1, 192, 256)),
         "agree on no flat surface": changed(photos, image=torch.where(label[..., None] > 0, views.image, 0.5)),
+        "multiplied by 0.87": changed(views, depth=views.depth * torch.tensor([1.15, 0, 0])[:, None, None]),
+        "the photos cannot place it": changed(
+            views, pose=pose[[0, 0, 0]], depth=(views.depth * (label > 0))[[0, 0, 0]]
+        ),
         "needs cameras": Views(photos.image),
     }
 
 
-@pytest.mark.parametrize("case", range(10))
+@pytest.mark.parametrize("case", range(12))
 def test_a_capture_that_cannot_be_taken_apart_is_refused_with_its_cause(model, household, views, case):
     label = torch.from_numpy(household.arrays([1], ["label"], THREE)["label"][0])
     message, capture = list(bad_captures(views, label).items())[case]
@@ -203,13 +210,45 @@ def test_up_is_found_however_the_photos_lie(views, turns):
     assert likely_up(replace(cameras, pose=cameras.pose @ roll))[2] > 0.995
 
 
-def test_depth_may_be_missing_from_some_views_or_from_the_table(model, household):
+def test_depth_may_be_missing_from_some_views(model, household):
     views = household[1].select([0, 2, 4, 6, 8])
-    is_object = torch.from_numpy(household.arrays([1], ["label"], [0, 2, 4, 6, 8])["label"][0]) > 0
-    for is_known in (torch.arange(5)[:, None, None] == 3, is_object):
+    scene = model.infer(changed(views, depth=views.depth * (torch.arange(5)[:, None, None] == 3)))
+    assert scene.fit.ok
+    assert scene.support_point[2].item() == pytest.approx(0, abs=0.003)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_depth_that_is_sparse_or_misses_the_table_gives_way_to_the_photos(model, household, views, is_sparse):
+    is_object = torch.from_numpy(household.arrays([1], ["label"], THREE)["label"][0]) > 0
+    is_known = torch.rand(views.depth.shape) < 0.03 if is_sparse else is_object
+    with pytest.warns(wholepart.DataWarning, match="only the photos are used"):
         scene = model.infer(changed(views, depth=views.depth * is_known))
-        assert scene.fit.ok
-        assert scene.support_point[2].item() == pytest.approx(0, abs=0.003)
+    assert scene.fit.ok
+    assert scene.support_point[2].item() == pytest.approx(0, abs=0.003)
+
+
+@pytest.mark.parametrize("degrees", [30, 120])
+def test_the_unit_of_depth_is_checked_on_a_ring_of_cameras(model, scene, degrees):
+    """Cameras at one height agree on the table in any unit."""
+    turns = torch.eye(4).repeat(3, 1, 1)
+    turns[:, :3, :3] = torch.from_numpy(Rotation.from_euler("z", [[0], [degrees], [2 * degrees]], True).as_matrix())
+    cameras = wholepart.Cameras(turns @ scene.cameras.pose[0].cpu(), scene.cameras.intrinsics.cpu(), size=(192, 256))
+    rendering = scene.render(cameras)
+
+    def checked(factor):
+        views = Views(rendering.image, cameras.pose, cameras.intrinsics, depth=factor * rendering.depth)
+        return normalised(Capture.of(views, model.config))
+
+    checked(1)
+    for factor in (0.5, 2, 1000):
+        with pytest.raises(InputError, match="other units") as refusal:
+            checked(factor)
+        assert float(re.search(r"multiplied by (.*);", str(refusal.value))[1]) * factor == pytest.approx(1, abs=0.11)
+
+
+def test_ignored_pixels_do_not_count_against_the_fit(model, views):
+    ignore = (torch.arange(256) < 128).expand(3, 192, 256)
+    assert model.infer(changed(views, ignore=ignore)).fit.error < 0.15
 
 
 def test_what_ignored_pixels_show_has_no_effect(model, views):

@@ -21,6 +21,7 @@ from wholepart.views import Views
 LEAST_PHOTOS = 3
 STEEP = 0.5  # the sine of the elevation from which a view shows the table well
 LEAST_FIRMNESS = 0.006  # with which the cameras' axes must fix the point where they meet
+CONVENTION = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from wholepart.models.tabletop3d.capture import Capture
-from wholepart.models.tabletop3d.volume_network import Volume
+from wholepart.models.tabletop3d.locating import Look
 from wholepart.scene import Cause, Fit
 from wholepart.scene3d.table import plane_hits
 
@@ -19,7 +19,7 @@ def measure_fit(
     cover: Float[Tensor, "V 1 H W"],
     foreground: Float[Tensor, "V 1 H W"],
     is_judged: Float[Tensor, "V 1 H W"],
-    volume: Volume,
+    look: Look,
     capture: Capture,
     *,
     is_lens_wrong: bool,
@@ -30,15 +30,19 @@ def measure_fit(
     network takes some of the room for objects, so it is heard only on the table and on the scene's objects. The other
     is the share of the bare table's pixels whose sensed depth is not the table's. With a wrong lens the error is 1.
     """
+    volume = look.volume
     places, table_depth = plane_hits(capture.cameras)
     support = volume.support_logit.T.expand(len(capture), 1, -1, -1)
     is_table = grid_sample(support, places * 2 / places.new_tensor(volume.grid.shape[:2]), align_corners=False) > 0
     is_heard = (is_judged > 0) & (is_table | (cover > 0.5))
     is_drawn = is_heard & (cover > 0.5)
     is_seen = is_heard & (foreground > 0.5)
+    is_bare = (is_heard & ~is_drawn & ~is_seen)[:, 0]
+    if look.placement.region is not None:  # Objects outside it are left out on purpose.
+        is_seen &= is_drawn | look.in_region(capture)
     error = _share(is_drawn ^ is_seen, is_drawn | is_seen, SPECKS * float(is_heard.sum()))
     if capture.depth is not None:
-        is_bare = (is_heard & ~is_drawn & ~is_seen)[:, 0] & (capture.depth > 0)
+        is_bare &= capture.depth > 0
         is_off = (capture.depth - table_depth).abs() > TABLE_TOLERANCE * table_depth
         error = error.maximum(_share(is_off & is_bare, is_bare, 1.0))
     if is_lens_wrong or not is_heard.any():

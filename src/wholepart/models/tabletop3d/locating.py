@@ -8,7 +8,8 @@ from torch import Tensor
 from wholepart.errors import InputError
 from wholepart.geometry.planes import Plane
 from wholepart.geometry.similarity import scale_of
-from wholepart.models.tabletop3d.capture import LEAST_PHOTOS, Capture
+from wholepart.models.tabletop3d.capture import Capture
+from wholepart.models.tabletop3d.cues import depth_of
 from wholepart.models.tabletop3d.exposure import equalised
 from wholepart.models.tabletop3d.grounding import grounded
 from wholepart.models.tabletop3d.hints import Known
@@ -16,8 +17,8 @@ from wholepart.models.tabletop3d.image_network import ViewFeatures
 from wholepart.models.tabletop3d.networks import Networks
 from wholepart.models.tabletop3d.region import SURVEY_VOXEL, Placement, close_placement, survey_placement
 from wholepart.models.tabletop3d.resampling import at_own_pixels
-from wholepart.models.tabletop3d.support import NO_SUPPORT, plane_in_depth
-from wholepart.models.tabletop3d.support_search import SEARCH_VIEWS, PlaneSearch
+from wholepart.models.tabletop3d.support import NO_SUPPORT
+from wholepart.models.tabletop3d.support_search import CONVINCING, SEARCH_VIEWS, PlaneSearch
 from wholepart.models.tabletop3d.volume_network import Volume
 
 SURVEY_VIEWS = SEARCH_VIEWS
@@ -25,7 +26,6 @@ CLOSE_VIEWS = 16
 CLOSER = 0.75  # A close look is repeated if it shows that voxels could be this much smaller.
 
 # Agreements of the photos on a plane.
-CONVINCING = 0.2  # No other plane than the support reaches this, even where the objects are not masked out.
 PROMISING = 0.1  # A plane that reaches this is at least near the support.
 LIKELY = 0.05  # This convinces once the objects are masked out.
 FAINTEST = 0.004  # The shadows on a plain table give more.
@@ -54,6 +54,13 @@ class Look:
         """The probability of an object at each pixel of a capture in the grid's frame, and 1 where that is known."""
         return at_own_pixels(self.features.foreground_logit.sigmoid(), self.features.views.cameras, capture.cameras)
 
+    def in_region(self, capture: Capture) -> Bool[Tensor, "V 1 H W"]:
+        """Whether each pixel of a capture in the grid's frame seems to show a point of the user's region."""
+        cameras = self.features.coarse_cameras
+        points = cameras.unproject(depth_of(self.features.height[:, 0], cameras))
+        is_outside = ~self.placement.holds(points.view(-1, 3)).view_as(self.features.height)
+        return at_own_pixels(is_outside.float(), cameras, capture.cameras)[0] < 0.5
+
     def object_mask(self, capture: Capture) -> Bool[Tensor, "V H W"]:
         """The pixels of a capture in the normalised frame that more likely show an object than not."""
         return self.foreground(capture.transformed(self.placement.to_grid))[0][:, 0] > 0.5
@@ -61,16 +68,10 @@ class Look:
 
 def locate(networks: Networks, capture: Capture, known: Known) -> tuple[Capture, Look]:
     """The last and closest look at a normalised capture, and the capture as that look had it."""
-    survey = None
-    if known.plane is not None:
-        plane = known.plane.facing(capture.cameras.eyes.mean(0))
-    elif capture.depth is not None and (found := plane_in_depth(capture)) is not None:
-        plane = found
-    elif len(capture) >= LEAST_PHOTOS:
-        capture = replace(capture, depth=None)  # A black or glossy table gives no depth, but shows in photos.
+    if known.plane is None:
         plane, survey = _plane_in_photos(networks, capture, known)
     else:
-        raise InputError(NO_SUPPORT.format("no flat surface below the objects fills enough of the depth"))
+        plane, survey = known.plane.facing(capture.cameras.eyes.mean(0)), None
     capture = equalised(capture, plane)
     survey = survey or _survey(networks, capture, plane, known)
 

@@ -11,11 +11,11 @@ from wholepart.models.base import Model, Stage, Terms
 from wholepart.models.rig import Rig
 from wholepart.models.tabletop3d.capture import Capture, preselected
 from wholepart.models.tabletop3d.config import Tabletop3DConfig
+from wholepart.models.tabletop3d.framing import framed
 from wholepart.models.tabletop3d.hints import Hints
 from wholepart.models.tabletop3d.locating import locate
 from wholepart.models.tabletop3d.losses import WEIGHTS
 from wholepart.models.tabletop3d.networks import Networks
-from wholepart.models.tabletop3d.normalisation import normalised
 from wholepart.models.tabletop3d.reconstruction import reconstruct
 from wholepart.procedural import ProceduralScene
 from wholepart.scene3d.scene import Scene3D
@@ -80,7 +80,7 @@ class Tabletop3D(Model):
     def _infer_one(self, views: Views, *, draw: bool) -> Scene3D:
         chosen = self.views_to_read(views.cameras)
         capture = Capture.of(views if len(chosen) == views.num_views else views.select(chosen), self.config)
-        capture, to_world = normalised(capture)
-        capture, look = locate(self.networks, capture, self.hints.in_frame(to_world))
+        capture, to_world, known = framed(capture, self.hints)
+        capture, look = locate(self.networks, capture, known)
         iterations = 0 if draw else self.config.iterations
         return reconstruct(self.networks, capture, look, to_world, views.cameras, iterations, draw=draw)

@@ -13,14 +13,13 @@ from torch.nn.functional import normalize
 from wholepart.errors import InputError
 from wholepart.geometry.agreement import Agreement
 from wholepart.geometry.similarity import inverted, level_axes, similarity
-from wholepart.models.tabletop3d.capture import Capture, meeting_point, spread_views
+from wholepart.models.tabletop3d.capture import CONVENTION, Capture, meeting_point, spread_views
+from wholepart.models.tabletop3d.depth_units import check_depth_unit
 from wholepart.models.tabletop3d.upright import likely_up
 
 LEAST_PARALLAX = 12  # degrees between the two most different views
 WIDEST_USEFUL_TANGENT = 0.55  # Of a wider lens, only so much counts: users stand no nearer to the objects with it.
-DEPTH_TOLERANCE = 0.015  # as a share of the depth, within which two views agree on a surface
 PARALLEL = 0.97  # the length of the mean of the cameras' axes, from which they are taken to look one way
-CONVENTION = "Poses must be camera-to-world with OpenGL axes; from OpenCV's, negate the second and third columns"
 
 
 def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
@@ -39,7 +38,7 @@ def normalised(capture: Capture) -> tuple[Capture, Float[Tensor, "4 4"]]:
     if capture.depth is None:
         centre = _centre_of_photos(capture, stands_still=spread <= rounding)
     else:
-        _check_depth_unit(capture[capture.views_with_depth])
+        check_depth_unit(capture[capture.views_with_depth])
         centre = _centre_of_depth(capture)
     has_depth = set(capture.views_with_depth)
     order = spread_views(capture.cameras, centre, len(capture))
@@ -113,48 +112,3 @@ def middle_weight(size: tuple[int, int], device: torch.device) -> Float[Tensor, 
     """1 in the middle of an image, falling to about a tenth at its edges."""
     rows, columns = (torch.linspace(-1, 1, side, device=device) for side in size)
     return (-2.2 * (rows[:, None].square() + columns.square())).exp()
-
-
-def _check_depth_unit(capture: Capture) -> None:
-    """Views agree on the surfaces only if depth is in the poses' units. One view, or one place, cannot tell."""
-    views = capture[:: max(1, len(capture) // 4)].shrunk(96 / max(capture.cameras.size))
-    assert views.depth is not None
-    cameras, depth = views.cameras, views.depth
-    baseline = float((cameras.eyes - cameras.eyes.mean(0)).norm(dim=1).max())
-    if not baseline or not depth.any():
-        return
-    steps = (cameras.rays() * depth[..., None])[:, ::5, ::5].flatten(1, 2)  # (V, P, 3)
-    is_known = depth[:, ::5, ::5].flatten(1) > 0
-
-    def compared(factors: Tensor) -> tuple[Tensor, Tensor]:
-        """Were depth multiplied by each factor: the shares of a view's points that the next view sees, and confirms."""
-        points = cameras.eyes[:, None, None] + factors[:, None, None] * steps[:, None]
-        projection = cameras.project(points.flatten(1, 2).roll(1, 0))
-        shape = len(cameras), len(factors), -1
-        surface = projection.sample(depth[:, None], "nearest").view(shape) * factors[:, None]
-        miss = (projection.depth.view(shape) - surface) / (DEPTH_TOLERANCE * surface + 1e-12)
-        counts = projection.in_view.view(shape) & is_known.roll(1, 0)[:, None] & (surface > 0)
-        confirmed = (1 - miss.square()).clamp(min=0) * counts
-        return counts.sum((0, 2)) / is_known.sum(), confirmed.sum((0, 2)) / is_known.sum()
-
-    def agreement(factors: Tensor) -> Tensor:
-        return compared(factors)[1]
-
-    overlap, as_given = map(float, compared(depth.new_ones(1)))
-    if as_given > min(0.3, max(0.02, 0.5 * overlap)):
-        return
-    # The surfaces are between a third of the cameras' spread and twenty times it away.
-    factors = baseline / depth[depth > 0].median() * torch.logspace(-0.5, 1.3, 250, device=depth.device)
-    factors = factors[agreement(factors).argmax()] * torch.linspace(0.95, 1.05, 41, device=depth.device)
-    shares = agreement(factors)
-    factor = float(factors[shares.argmax()])
-    if shares.max() > max(0.15, 2 * as_given) and abs(math.log(factor)) > 0.04:
-        raise InputError(
-            f"the depth is in other units than the poses: the views agree only if it is multiplied by {factor:.2g}; "
-            "convert one of them, or leave the depth out"
-        )
-    if as_given < 0.02:
-        raise InputError(
-            "the views' depths agree nowhere, so the cameras have no common view, or their poses are wrong. "
-            f"Depth is along the camera's axis. {CONVENTION}"
-        )

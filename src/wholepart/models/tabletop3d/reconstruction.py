@@ -70,7 +70,7 @@ def reconstruct(
             splats = refined(surfaces, evidence.first(REFINED_VIEWS), iterations, drawing).splats()
             drawing = Drawing.of(splats, capture.cameras)
         splats = coloured(splats, drawing, capture.image, evidence.backdrop, usable, COLOUR_ROUNDS if iterations else 1)
-    fit = measure_fit(drawing.cover(), foreground, is_judged, volume, capture, is_lens_wrong=is_lens_wrong)
+    fit = measure_fit(drawing.cover(), foreground, is_judged * usable, look, capture, is_lens_wrong=is_lens_wrong)
 
     splats = splats.transformed(splats.owner >= 0, to_canonical)
     # An object whose surface vanished at the finer resolution is absent. A scene keeps one row even if it is empty.

@@ -22,6 +22,7 @@ SWEEP_SIDE, BLOCKS = 72, 9  # cells, and blocks of them, along a patch
 POLISH_SIDES = (72, 100, 140)
 MOST_NORMALS = 24
 SEARCH_VIEWS = 6
+CONVINCING = 0.2  # No other plane than the support reaches this agreement, even where objects are not masked out.
 TILT_EVIDENCE = 0.03  # the agreement that a plane must gain, to be tilted against a level rig
 
 
