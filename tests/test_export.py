@@ -17,6 +17,7 @@ from scipy.spatial.transform import Rotation
 
 import wholepart
 from wholepart import Cameras, InputError, MisfitError
+from wholepart.exporters.contents import summary
 from wholepart.exporters.masks import labels_of
 from wholepart.exporters.scale import metres_in
 from wholepart.folders import files_in
@@ -304,6 +305,16 @@ def test_one_known_length_sets_the_scale(one, views, tmp_path, length, metres):
     metres = metres or 2 / float(torch.dist(*views.cameras.pose[:2, :3, 3]))
     assert index["scale"] == {"known": True, "metres_per_unit": pytest.approx(metres, rel=0.04)}
     assert "unknown" not in (tmp_path / "scene.xml").read_text()
+
+
+def test_a_reopened_scene_keeps_its_scale_through_edits(one, tmp_path):
+    first = exported(one, tmp_path / "first", known_length="tallest=5cm")
+    edited = wholepart.load_scene(tmp_path / "first/scene.safetensors").turn(0, 90)
+    second = exported(edited, tmp_path / "second")
+    assert second["scale"] == first["scale"]
+    assert second["objects"][0]["mass"] == pytest.approx(first["objects"][0]["mass"], rel=0.1)
+    assert "check the units" not in summary(second)
+    assert "check the units" in summary(exported(edited, tmp_path / "third", metres_per_unit=1000))
 
 
 def test_an_unknown_scale_is_said_and_guessed_as_a_power_of_ten(one, tmp_path):

@@ -1,7 +1,9 @@
 """Writes the files of one scene's export into an empty folder."""
 
+import statistics
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -27,6 +29,7 @@ from wholepart.scene3d.scene import Scene3D
 
 OVERVIEW = "overview.png"
 SAVED_SCENE = "scene.safetensors"
+PLAUSIBLE_OBJECTS = (0.005, 3.0)  # metres, along their longest side
 FAR = 1000  # canonical units. Farther from the origin, float32 would move vertices by a visible amount.
 
 
@@ -66,7 +69,9 @@ def write_contents(
         glb = glb_file(solid.name, mesh, solid.colour, rotation[:, 2], metres if scale.is_known else 1.0)
         (folder / f"{solid.name}.glb").write_bytes(glb)
 
-    on_cpu.save(folder / SAVED_SCENE)
+    replace(on_cpu, metres_per_unit=torch.tensor(metres, dtype=torch.float64) if scale.is_known else None).save(
+        folder / SAVED_SCENE
+    )
     write_masks(folder, scene, photos, progress)
     index = {
         "name": name,
@@ -113,12 +118,19 @@ def summary(index: Index) -> str:
     count = index["count"]
     masks = len(index["masks"])
     notes = [f"{count} object{'s' * (count != 1)}, masked in {masks} view{'s' * (masks != 1)}"]
+    if not count:
+        notes.append("if there are some, they may be of glass, of the table's colour or outside the region")
     if floating := [str(thing["label"]) for thing in index["objects"] if not thing["rests_on"]]:
         notes.append(f"nothing holds up {', '.join(floating)}")
     if index["fit"] and not index["fit"]["ok"]:
         notes.append(f"the scene does not explain its views: {index['fit']['cause']}")
     if not index["scale"]["known"]:
         notes.append("scale unknown")
+    elif count:
+        sizes = (max(thing["oriented_box"]["size"]) for thing in index["objects"])
+        usual = index["scale"]["metres_per_unit"] * statistics.median(sizes)
+        if not PLAUSIBLE_OBJECTS[0] < usual < PLAUSIBLE_OBJECTS[1]:
+            notes.append(f"the usual object is {usual:.2g} m long, so check the units of the depth and the poses")
     return "; ".join(notes)
 
 

@@ -39,7 +39,7 @@ def export(
         photos: the views that get masks, by default the scene's own cameras. A set of one scene, such as
             ``data.subset([0])``, also brings its names and its units, and gets masks that fit its photos as stored.
         names: one for each view, for its mask.
-        metres_per_unit: the length of one unit of the scene's world.
+        metres_per_unit: the length of one unit of the scene's world. A scene from an export remembers its own.
         known_length: in place of that, one length in the scene, such as ``"tallest=21cm"``.
         allow_misfit: without it, a scene whose ``fit.ok`` is false gets only its overview and its index, and then
             raises a `MisfitError`.
@@ -52,7 +52,11 @@ def export(
     scene = scene.detach()
     views = Photos.of(scene.cameras if photos is None else photos, names)
     source = photos if isinstance(photos, SceneSet) else None
-    scale = stated_scale(metres_per_unit, known_length) or (None if source is None else source.metres_per_unit)
+    scale = stated_scale(metres_per_unit, known_length)
+    if scale is None and scene.metres_per_unit is not None:
+        scale = float(scene.metres_per_unit)
+    elif scale is None and source is not None:
+        scale = source.metres_per_unit
     target = export_folder(expanded(out), Inputs([] if source is None else source.source_paths()), force=force)
     target.check(planned_files(views))
 

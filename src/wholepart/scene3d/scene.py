@@ -51,6 +51,8 @@ class Scene3D(Scene):
     background: Background
     to_world: Float64[Tensor, "*S 4 4"]
     """The similarity from the canonical frame to the user's world."""
+    metres_per_unit: Float64[Tensor, "*S"] | None = field(default=None, kw_only=True)
+    """The length of that world's unit. A scene that an export has saved has it, if the export knew it."""
     decoder: Callable[[Tensor, Tensor], Gaussians] | None = field(default=None, kw_only=True)
     """If the model has one: from a batch's latents and which of them are present, to Gaussians. It is not saved."""
 
@@ -211,6 +213,7 @@ class Scene3D(Scene):
         codes = [scene.global_latent for scene in scenes if scene.global_latent is not None]
         are_codes_alike = len(codes) == len(scenes) and len({code.shape for code in codes}) == 1
         full = [scene.full for scene in scenes if scene.full is not None]
+        units = [scene.metres_per_unit for scene in scenes if scene.metres_per_unit is not None]
         return Scene3D(
             presence=pad_sequence([scene.presence for scene in scenes], batch_first=True),
             latent=pad_sequence([scene.latent for scene in scenes], batch_first=True),
@@ -221,6 +224,7 @@ class Scene3D(Scene):
             to_world=torch.stack([scene.to_world for scene in scenes]),
             fit=stacked(fits) if len(fits) == len(scenes) else None,
             full=torch.stack(full) if len(full) == len(scenes) else None,
+            metres_per_unit=torch.stack(units) if len(units) == len(scenes) else None,
         )
 
     @property
