@@ -23,6 +23,7 @@ BRIGHTNESS_RATIO = 0.7  # beyond the usual range, from which brightness is blame
 OTHER_LENS = 0.06  # a difference of intrinsics, as a share of the focal length
 LENS_RATIO = 1.1  # Intrinsics are wrong if their error is this many times that of the training lens.
 ALONE_RATIO = 0.65  # The cameras are blamed if the worst view's error falls by this factor when it is observed alone.
+CAMERAS_RATIO = 1.4  # That error must also be this many times the limit. A missed object gives less.
 
 UNCHECKED = (
     "this run has no record of how well it fits sound scenes, so no scene is flagged and 'uncertainty' is "
@@ -123,4 +124,7 @@ class Judge:
         if obstacle is not None or views.valid.sum() == 1:
             return obstacle or Cause.UNFAMILIAR
         is_fine_alone = self.error(worst.batched()) < max(ALONE_RATIO * float(errors.max()), self.calibration.limit(1))
-        return Cause.CAMERAS if is_fine_alone else Cause.UNFAMILIAR
+        if not is_fine_alone:
+            return Cause.UNFAMILIAR
+        is_gross = errors.max() > CAMERAS_RATIO * self.calibration.limit(int(views.valid.sum()))
+        return Cause.CAMERAS if is_gross else Cause.UNKNOWN

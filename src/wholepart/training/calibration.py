@@ -26,6 +26,11 @@ FEWEST_HELD_OUT = 8  # Data that cannot spare so many is too precious, and is me
 STEPS_PER_SCENE = 12
 STEPS_PER_SAMPLED_SCENE = 200  # for the uncertainty of a model of several views, which costs far more
 MOST_SAMPLED = 16
+FIRM_SCENES = 16
+LOOSE = (
+    "so short a run is calibrated on only {} scenes, and its check of the fit may pass wrong cameras; "
+    "'wholepart calibrate RUN DATA --force' measures more"
+)
 BRIEF_STEPS = 200
 BRIEF_OBSERVED = (3,)  # for a run of fewer steps
 

@@ -29,7 +29,7 @@ from wholepart.runs.weights import WEIGHTS, build, load, restore
 from wholepart.scene import Scene
 from wholepart.sheets import evenly_spaced, save_sheets
 from wholepart.tensor_file import write_tensors
-from wholepart.training.calibration import calibration_after_training, held_out_count
+from wholepart.training.calibration import FIRM_SCENES, LOOSE, calibration_after_training, held_out_count
 from wholepart.training.common_world import SURVEYED_SCENES, CommonWorld
 from wholepart.training.data_hash import data_hash
 from wholepart.training.feed import Feed, ProceduralFeed
@@ -257,7 +257,10 @@ def _conclude(folder: Path, record: Record, model: Model, monitor: RunMonitor, f
     """A run counts as finished only once all its files are there."""
     if not model.learns_from_geometry:  # Such a model has no slots, and judges its scenes by itself.
         _report_usage(folder, model, feed, monitor)
-        record.calibration = asdict(calibration_after_training(model, feed, record.steps, deadline))
+        calibration = calibration_after_training(model, feed, record.steps, deadline)
+        record.calibration = asdict(calibration)
+        if calibration.scenes < FIRM_SCENES:
+            monitor.console.print(LOOSE.format(calibration.scenes))
     replace(record, finished=True).write(folder)
     (folder / SPARE).unlink()
 
