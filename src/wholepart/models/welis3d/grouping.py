@@ -15,9 +15,12 @@ from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians, surfac
 GAP_RANGE = (-0.25, 2.0)
 DIFFERENCE_RANGE = (0.1, 0.4)
 CANDIDATES = 16  # for each limit
-CHANCE_FACTOR = 4  # Neighbours tint each other, so they agree up to twice as often as strangers; and a false join costs more.
+CHANCE_FACTOR = (
+    4  # Neighbours tint each other, so they agree up to twice as often as strangers; and a false join costs more.
+)
 GREATEST_CHANCE = 1 / 3  # A limit within which more strangers agree than this cannot tell objects apart.
 LOOSENESS_COST = 0.15  # joins in each scene, for a unit of the colours' limit. It keeps that tight if no objects touch.
+DUPLICATE_DISTANCE = 0.8  # object scales between two parts' centres
 FLUSH_GAP = 0.3  # of their radius, within which two parts with one outline touch
 BRIGHTNESS_DISCOUNT = 0.75  # Shading changes a colour's brightness, so it counts for less; at 1, not at all.
 
@@ -42,6 +45,13 @@ class Grouping(nn.Module):
         are_alike = (gap < widest_gap) & (_differences(colour, colour) < greatest_difference)
         are_flush = (gap < FLUSH_GAP * radius) & (misalignment < flush_tolerance * radius)
         return _connected((are_alike | are_flush) & present[:, None] & present[:, :, None]).argmax(-1)
+
+    def duplicates(self, parts: PartGaussians, object_scale: Float[Tensor, ""]) -> Bool[Tensor, "B K"]:
+        """The parts in the place of an earlier part of their object. Early in training, many objects have one."""
+        first_part = self(parts)
+        centre = parts.body.centre.mT
+        is_near = _differences(centre, centre) < DUPLICATE_DISTANCE * object_scale
+        return (is_near & (first_part[:, None] == first_part[:, :, None])).tril(-1).any(2)
 
     def init_from_data(self, parts: PartGaussians, object_scale: Float[Tensor, ""]) -> None:
         """Learns the limits from a large batch.

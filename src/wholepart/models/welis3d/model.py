@@ -104,12 +104,14 @@ class WeLIS3D(Model):
         return Training(self.pipeline, self.grouping, self.prior, self.global_code, self.is_fine_tuned).stages(learners)
 
     def generate(self, global_latent: Array, *, seed: int | None = None) -> Scene3D:
-        """The scenes that global latents (S, G) stand for.
+        """The scenes that global latents (S, G) stand for, or the one scene of a latent (G,).
 
         Those of an inferred or sampled scene give it back, but for the details that refinement adds to its latents.
         Any blend of two gives a scene between them. Only a run whose `global_latent` is "map" has a use for `seed`.
         """
         latent = as_tensor("global_latent", global_latent, torch.float32).to(self.device).detach()
+        if latent.ndim == 1:
+            return self.generate(latent[None], seed=seed)[0]
         code = self.global_code
         size = self.proposer.latent_size if code is None else code.size(self.config.slots)
         if latent.ndim != 2 or not (latent.shape[1] == size or (code is not None and code.takes(latent.shape[1]))):

@@ -174,7 +174,7 @@ class Training:
         inferred = self._infer(views)
         latent, present, scene_latent = (
             tensor.repeat_interleave(PRIOR_ORDERS, 0)
-            for tensor in (inferred.latent, inferred.present, inferred.scene_latent)
+            for tensor in (inferred.latent, self._distinct(inferred), inferred.scene_latent)
         )
         latent, present = _shuffled(latent, present)
         heatmap = None
@@ -225,7 +225,7 @@ class Training:
         inferred: Inferred = concatenated([self._infer(batch) for batch in _batches(views)])
         self.grouping.init_from_data(inferred.parts, anchors.object_scale)
 
-        latent, present = _shuffled(inferred.latent, inferred.present)
+        latent, present = _shuffled(inferred.latent, self._distinct(inferred))
         scenes = latent, present.sum(1), inferred.scene_latent
         earlier = copy.deepcopy(self.prior) if self.is_fine_tuned else None
         self.prior.init_from_data(*scenes, inferred.parts.body.bottom[inferred.present], anchors)
@@ -236,6 +236,10 @@ class Training:
                 return
         if self.global_code is not None:
             self.global_code.init_from_data(latent[present], inferred.scene_latent)
+
+    def _distinct(self, inferred: Inferred) -> Bool[Tensor, "B K"]:
+        """The parts that the prior learns. It would sample a duplicate as an object of its own."""
+        return inferred.present & ~self.grouping.duplicates(inferred.parts, self.pipeline.proposer.anchors.object_scale)
 
     def _sampled_parts(self, posterior: Posterior, ramp: float) -> PartGaussians:
         """A reparameterised sample."""
