@@ -45,16 +45,16 @@ class AnchorEncoder(nn.Module):
     def forward(
         self,
         image: Float[Tensor, "B V 3 H W"],
-        residual: Float[Tensor, "B V 3 H W"],
+        residual: Float[Tensor, "B V 3 h w"],
         foreground: Float[Tensor, "B V 1 H W"],
         camera: Float[Tensor, "B V 3 4"],
         anchors: Anchors,
     ) -> Gaussian:
-        """Gaussians (B, V, N * ANCHOR_CHANNELS). The `residual` is the image less its background."""
+        """Gaussians (B, V, N * ANCHOR_CHANNELS). The `residual` is the image less its background, at any size."""
         points = anchors.points.expand(len(camera), -1, -1)
         corner = extent(image.shape[-2:], image.device)
         xy, depth = project(camera, points)  # (B, V, N, 2) and (B, V, N, 1)
-        residual = resize(residual, (max(SMALLEST_SIDE, image.shape[-2]), max(SMALLEST_SIDE, image.shape[-1])))
+        residual = resize(residual, (max(SMALLEST_SIDE, residual.shape[-2]), max(SMALLEST_SIDE, residual.shape[-1])))
         features = self.cnn((4 * residual.flatten(0, 1)).contiguous(memory_format=torch.channels_last))
         features = read_maps(features.unflatten(0, camera.shape[:2]), xy / corner).mT  # (B, V, N, FEATURES)
 

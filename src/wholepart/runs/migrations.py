@@ -255,6 +255,7 @@ STEPS: list[list[Renames]] = [
         _WELIS3D,
     ],
     [_WELIS3D_ON_LAB_TABLES],
+    [Renames("welis3d", added={"feature_resolution": 1 << 16})],
 ]
 """The first leads from format 1 to format 2, and so on."""
 

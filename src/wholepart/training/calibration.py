@@ -28,7 +28,7 @@ STEPS_PER_SAMPLED_SCENE = 200  # for the uncertainty of a model of several views
 MOST_SAMPLED = 16
 FIRM_SCENES = 16
 LOOSE = (
-    "so short a run is calibrated on only {} scenes, and its check of the fit may pass wrong cameras; "
+    "so short a run is calibrated on only {} scenes, and its check of the fit may pass faulty input; "
     "'wholepart calibrate RUN DATA --force' measures more"
 )
 BRIEF_STEPS = 200

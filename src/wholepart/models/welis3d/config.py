@@ -51,7 +51,7 @@ class WeLIS3DConfig(Config):
     """How much farther apart two proposals count, in object scales, for each quarter that their colours differ by."""
     feature_channels: int = bounded(32, 8, 512)
     """Of the convolutional network; a multiple of 8."""
-    feature_resolution: int = bounded(1 << 16, 8, 1 << 16)
+    feature_resolution: int = bounded(REFERENCE_RESOLUTION, 8, 1 << 16)
     """Larger images are shrunk to this for that network, so that its receptive field still spans an object."""
     flows: int = bounded(0, 0, 256)
     """Planar flow steps on the anchor map. They bring no measurable gain."""
@@ -82,7 +82,7 @@ class WeLIS3DConfig(Config):
     sums_pixels: bool = False
     """Whether losses are sums over an image's pixels. If not, they are as at 64 pixels, whatever the resolution."""
     pixels: int = bounded(256, 16, 1 << 16)
-    """Pixels scored in each view of a training step. Unless `sums_pixels`, a resolution of 128 has twice as many."""
+    """Pixels scored in each view of a training step. At twice the `feature_resolution` there are twice as many."""
     inference_pixel_factor: int = bounded(3, 1, 256)
     """Inference scores this many times as many, for a steadier gradient."""
     background_sampling: float = bounded(0.04, 1e-4, 100)
@@ -135,7 +135,7 @@ class WeLIS3DConfig(Config):
     @property
     def scored_pixels(self) -> int:
         """The gradient comes mostly from outlines, whose pixels grow in number with an image's side."""
-        return round(self.pixels * max(1, self.pixel_weight**-0.5))
+        return round(self.pixels * max(1, self.resolution / self.feature_resolution))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -145,4 +145,4 @@ class WeLIS3DConfig(Config):
             raise InputError(f"the setting feature_channels must be a multiple of 8, not {self.feature_channels}")
 
 
-PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3, feature_resolution=REFERENCE_RESOLUTION)}
+PRESETS = {"fast": WeLIS3DConfig(batch=5, lr=2.5e-3)}

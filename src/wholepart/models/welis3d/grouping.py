@@ -46,13 +46,6 @@ class Grouping(nn.Module):
         are_flush = (gap < FLUSH_GAP * radius) & (misalignment < flush_tolerance * radius)
         return _connected((are_alike | are_flush) & present[:, None] & present[:, :, None]).argmax(-1)
 
-    def duplicates(self, parts: PartGaussians, object_scale: Float[Tensor, ""]) -> Bool[Tensor, "B K"]:
-        """The parts in the place of an earlier part of their object. Early in training, many objects have one."""
-        first_part = self(parts)
-        centre = parts.body.centre.mT
-        is_near = _differences(centre, centre) < DUPLICATE_DISTANCE * object_scale
-        return (is_near & (first_part[:, None] == first_part[:, :, None])).tril(-1).any(2)
-
     def init_from_data(self, parts: PartGaussians, object_scale: Float[Tensor, ""]) -> None:
         """Learns the limits from a large batch.
 
@@ -87,6 +80,15 @@ class Grouping(nn.Module):
         best = torch.stack(surpluses).masked_fill(says_nothing, -torch.inf).argmax()
         width_index, difference_index = divmod(int(best), CANDIDATES)
         self.limits.copy_(torch.stack([widths[width_index], differences[difference_index]]))
+
+
+def duplicates(
+    parts: PartGaussians, first_part: Int[Tensor, "B K"], object_scale: Float[Tensor, ""]
+) -> Bool[Tensor, "B K"]:
+    """The parts in the place of an earlier part of their object. Early in training, many objects have one."""
+    centre = parts.body.centre.detach().mT
+    is_near = _differences(centre, centre) < DUPLICATE_DISTANCE * object_scale
+    return (is_near & (first_part[:, None] == first_part[:, :, None])).tril(-1).any(2)
 
 
 def _connected(is_joined: Bool[Tensor, "*batch K K"]) -> Float[Tensor, "*batch K K"]:

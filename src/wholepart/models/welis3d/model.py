@@ -19,7 +19,7 @@ from wholepart.models.welis3d.decoder import PartDecoder
 from wholepart.models.welis3d.encoder import PartEncoder
 from wholepart.models.welis3d.foreground import BackgroundSubtraction
 from wholepart.models.welis3d.global_code import GlobalCode
-from wholepart.models.welis3d.grouping import Grouping
+from wholepart.models.welis3d.grouping import Grouping, duplicates
 from wholepart.models.welis3d.inference import NO_CAMERAS, Pipeline
 from wholepart.models.welis3d.lamp import LampEstimator
 from wholepart.models.welis3d.latents import SLANT_SIZE
@@ -144,8 +144,12 @@ class WeLIS3D(Model):
         scene_latent = posterior.of_scene(fit).mean
 
         def scene_of(latent: Tensor, presence: Tensor, parts: PartGaussians, slot: Tensor) -> Scene3D:
-            global_latent = self._global_latent(latent, presence > 0.5, scene_latent, posterior.of_map.latent)
-            return self._scene(latent, presence, parts, slot, background, global_latent, views.cameras)
+            first_part = self.grouping(parts, self.config.flush_tolerance)
+            # The prior knows no duplicates, so `generate` would push one out of its object.
+            is_distinct = (parts.presence > 0) & ~duplicates(parts, first_part, self.proposer.anchors.object_scale)
+            distinct = (presence > 0.5).scatter(1, slot, is_distinct)
+            global_latent = self._global_latent(latent, distinct, scene_latent, posterior.of_map.latent)
+            return self._scene(latent, presence, parts, slot, first_part, background, global_latent, views.cameras)
 
         def sample() -> Scene3D:
             """Several views leave little doubt of the proposals and the background, so only the parts are sampled."""
@@ -196,7 +200,8 @@ class WeLIS3D(Model):
         parts, slot = self._present_parts(latent, presence, None)
         parts = parts.scaled(torch.where(growth > 0, growth, 1).gather(1, slot))
         cameras = self._remembered_cameras(len(latent))
-        return self._scene(latent, presence, parts, slot, background, global_latent, cameras)
+        first_part = self.grouping(parts, self.config.flush_tolerance)
+        return self._scene(latent, presence, parts, slot, first_part, background, global_latent, cameras)
 
     def _global_latent(
         self,
@@ -251,13 +256,13 @@ class WeLIS3D(Model):
         presence: Float[Tensor, "B K"],
         parts: PartGaussians,
         slot: Int[Tensor, "B M"],
+        first_part: Int[Tensor, "B M"],
         background: Background,
         global_latent: Float[Tensor, "B D"],
         cameras: Cameras,
     ) -> Scene3D:
         """Joins the parts into objects, and numbers those that are present first. Each has its first part's latent."""
         full = (presence > 0.5).all(1)
-        first_part = self.grouping(parts, self.config.flush_tolerance)
         first_slot = slot.gather(1, first_part)  # (B, M): where each part's object begins
         own_presence = presence.gather(1, slot)
         presence = presence.scatter(1, slot, 0).scatter_reduce(1, first_slot, own_presence, "amax")

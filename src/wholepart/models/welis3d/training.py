@@ -14,7 +14,7 @@ from wholepart.errors import DataWarning
 from wholepart.models.base import Stage, Terms
 from wholepart.models.welis3d.floor import floor_height
 from wholepart.models.welis3d.global_code import GlobalCode
-from wholepart.models.welis3d.grouping import Grouping, mean_colour
+from wholepart.models.welis3d.grouping import Grouping, duplicates, mean_colour
 from wholepart.models.welis3d.heatmap import anchor_colour_loss, heatmap_loss, pseudo_targets
 from wholepart.models.welis3d.inference import Pipeline, Posterior
 from wholepart.models.welis3d.likelihood import Targets, robust_nll
@@ -239,7 +239,8 @@ class Training:
 
     def _distinct(self, inferred: Inferred) -> Bool[Tensor, "B K"]:
         """The parts that the prior learns. It would sample a duplicate as an object of its own."""
-        return inferred.present & ~self.grouping.duplicates(inferred.parts, self.pipeline.proposer.anchors.object_scale)
+        object_scale = self.pipeline.proposer.anchors.object_scale
+        return inferred.present & ~duplicates(inferred.parts, self.grouping(inferred.parts), object_scale)
 
     def _sampled_parts(self, posterior: Posterior, ramp: float) -> PartGaussians:
         """A reparameterised sample."""
