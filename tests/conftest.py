@@ -16,6 +16,7 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared"
+RELEASED_WELIS3D = Path(__file__).parent / "stored/format-1/welis3d"  # what 0.1.0 bundled as welis3d-clevr-mv
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TINY = {"resolution": 16, "batch": 2, "quiet": True}
 

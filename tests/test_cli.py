@@ -168,13 +168,13 @@ def test_mistakes_are_named_and_lose_nothing(refused, scenes, data, arrays, tmp_
 @pytest.mark.parametrize(
     ("file", "damage", "message"),
     [
-        ("run.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "upgrade"),
+        ("run.json", lambda content: content.replace(b'"format": 3', b'"format": 99'), "upgrade"),
         (
             "run.json",
             lambda content: content.replace(b'"model": "welis3d"', b'"model": "slotnet"'),
             "no model 'slotnet'",
         ),
-        ("run.json", lambda content: content.replace(b'"flows": 16', b'"flows": "many"'), "flows must be"),
+        ("run.json", lambda content: content.replace(b'"flows": 0', b'"flows": "many"'), "flows must be"),
         ("run.json", lambda content: content[:200], "is damaged"),
         ("run.json", lambda content: b"[]", "is damaged"),
         ("weights.safetensors", lambda content: content[:-9], "truncated"),

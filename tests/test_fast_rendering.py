@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from conftest import DEVICE
+from conftest import DEVICE, RELEASED_WELIS3D
 
 import wholepart
 from wholepart.geometry.projection import extent
@@ -155,7 +155,8 @@ def test_a_sampler_follows_its_seed_and_leaves_the_best_guess_alone(model, clevr
         assert torch.equal(first.latent, model.infer(seen, seed=0).latent)
 
 
-def test_only_the_scenes_of_one_view_in_a_batch_are_inferred_anew_for_a_sample(model, clevr):
+def test_only_the_scenes_of_one_view_in_a_batch_are_inferred_anew_for_a_sample(clevr):
+    model = wholepart.load(RELEASED_WELIS3D, DEVICE)  # Its global latent is the anchor map, which shows that.
     seen = wholepart.Views.stack([clevr[0].select([0]), clevr[1].select([0, 3, 6])])
     best, sample = model.infer_with_sampler(seen)
     scenes = sample(0)

@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import RELEASED_WELIS3D
 
 import wholepart
 
 STORED = Path(__file__).parent / "stored/outputs"
 DATA = {
     "welis3d-clevr-mv": "clevr-mv",
+    "welis3d-0.1.0": "clevr-mv",
     "welis3d-clevr-aug": "clevr-aug",
     "welis-clevr-mv": "clevr-mv",
     "gmioo-rgb3-shapes": "rgb3-shapes",
@@ -33,7 +35,7 @@ def pictures(prefix, rendering):
 
 @torch.no_grad()
 def outputs(run):
-    model, views = wholepart.load(run), wholepart.read(DATA[run])[:2]
+    model, views = wholepart.load(RELEASED_WELIS3D if run == "welis3d-0.1.0" else run), wholepart.read(DATA[run])[:2]
     observed = views.select([0] if model.single_view else [0, 3, 6])
     camera = views.cameras.select([0 if model.single_view else 1])
     scenes, samples = model.infer(observed), model.sample(2, seed=0)
@@ -43,6 +45,27 @@ def outputs(run):
         edited = scenes[0].remove(0).move(1, (0.5, 0, 0)).turn(2, 45).copy(1, (0, 0, 2)).insert(scenes[1], 0)
         found |= {"box": scenes.box, "edited_image": edited.render(camera[0]).image[:, 1::3, 1::3]}
     return {name: tensor.detach().numpy() for name, tensor in found.items()}
+
+
+@torch.no_grad()
+def capture_outputs(run):
+    """Of tabletop3d, from photos and with depth. Its surfels are left out, as rounding changes their number."""
+    views, found = wholepart.read("household")[1], {}
+    for name, use_depth in (("photos", False), ("depth", True)):
+        scene = wholepart.load(run).adjust(use_depth=use_depth, iterations=4).infer(views.select([0, 3, 6]))
+        rendering = scene.render(views.cameras.select([1]), layers=False)
+        found |= {f"{name}_box": scene.box, f"{name}_label": rendering.label[:, ::2, ::2].byte()}
+        found[f"{name}_image"] = rendering.image[:, ::4, ::4]
+    return {name: tensor.numpy() for name, tensor in found.items()}
+
+
+def test_tabletop3d_gives_its_stored_outputs():
+    found = capture_outputs("tabletop3d-toys")
+    with np.load(STORED / "tabletop3d-toys.npz") as stored:
+        for name in ("photos", "depth"):
+            np.testing.assert_allclose(found[f"{name}_box"], stored[f"{name}_box"], atol=0.002)  # metres
+            assert (found[f"{name}_label"] != stored[f"{name}_label"]).mean() < 0.002
+            assert np.abs(found[f"{name}_image"] - stored[f"{name}_image"]).mean() < 0.004
 
 
 @pytest.mark.parametrize("run", DATA)
@@ -65,6 +88,6 @@ if __name__ == "__main__":
     for run in sys.argv[1:]:
         arrays = {
             name: a.astype(np.float16) if a.dtype.kind == "f" and a.size > 900 else a
-            for name, a in outputs(run).items()
+            for name, a in (outputs if run in DATA else capture_outputs)(run).items()
         }
         np.savez_compressed(STORED / f"{run}.npz", **arrays)

@@ -281,8 +281,8 @@ def test_a_file_with_a_wrong_header_is_refused(scenes, tmp_path):
     for old, new, message in [
         ('"format": 1', '"format": 2', "upgrade"),
         ('"Blobs"', '"Voxels"', "holds a Voxels"),
-        ('"value": 34', '"value": 33', "whole parts"),
-        ('"value": 34', '"value": "34"', "is damaged"),
+        ('"value": 42', '"value": 41', "whole parts"),
+        ('"value": 42', '"value": "42"', "is damaged"),
         ('"decoder": {"value": null}', '"decoder": {"value": "print"}', "is damaged"),
         ("}}}", "", "is damaged"),
     ]:
@@ -301,7 +301,7 @@ def test_further_training_changes_no_scene(clevr):
     scene = model.infer(clevr[0].select([0, 3]))
     before = scene.render(), scene.recoded(scene.latent).render()
     with torch.no_grad():
-        for tensor in model.state_dict().values():
+        for tensor in filter(torch.is_floating_point, model.state_dict().values()):
             tensor.mul_(0.5)
     assert_same_rendering(before[0], scene.render())
     assert_same_rendering(before[1], scene.recoded(scene.latent).render())

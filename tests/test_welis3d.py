@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from conftest import DEVICE
+from conftest import DEVICE, RELEASED_WELIS3D
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
@@ -31,10 +31,16 @@ def matched(found, true):
 
 
 @pytest.mark.parametrize(
-    ("name", "rmse", "miou", "object_iou"), [("clevr-mv", 0.0375, 0.922, 0.915), ("clevr-aug", 0.037, 0.89, 0.875)]
+    ("run", "name", "rmse", "miou", "object_iou", "refinement"),
+    [
+        (RELEASED_WELIS3D, "clevr-mv", 0.0375, 0.922, 0.915, 1.07),
+        ("welis3d-clevr-mv", "clevr-mv", 0.034, 0.925, 0.915, 1.06),
+        ("welis3d-clevr-aug", "clevr-aug", 0.037, 0.89, 0.875, 1.07),
+    ],
+    ids=["0.1.0", "clevr-mv", "clevr-aug"],
 )
-def test_bundled_weights_find_and_count_objects(name, rmse, miou, object_iou):
-    model, scenes = wholepart.load(f"welis3d-{name}", DEVICE), wholepart.read(name).subset(range(24))
+def test_bundled_weights_find_and_count_objects(run, name, rmse, miou, object_iou, refinement):
+    model, scenes = wholepart.load(run, DEVICE), wholepart.read(name).subset(range(24))
     report = wholepart.evaluate(model, scenes, observe=[0, 3, 6], elbo=False)
     assert report["rmse"] < rmse
     assert report["miou"] > miou
@@ -42,7 +48,7 @@ def test_bundled_weights_find_and_count_objects(name, rmse, miou, object_iou):
     assert report["amodal_iou"] > object_iou
     assert report["count"] == 1
     unrefined = wholepart.evaluate(model.adjust(iterations=0), scenes, observe=[0, 3, 6], elbo=False)
-    assert unrefined["rmse"] > 1.07 * report["rmse"]
+    assert unrefined["rmse"] > refinement * report["rmse"]
 
 
 @pytest.mark.unchecked_shapes

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from conftest import RELEASED_WELIS3D
 from scipy import stats
 
 import wholepart
@@ -18,7 +19,7 @@ from wholepart.models.welis3d.decoder import PartDecoder
 from wholepart.models.welis3d.encoder import PartEncoder
 from wholepart.models.welis3d.floor import floor_height
 from wholepart.models.welis3d.foreground import BackgroundSubtraction
-from wholepart.models.welis3d.grouping import Grouping, _layout
+from wholepart.models.welis3d.grouping import Grouping, _layout, duplicates
 from wholepart.models.welis3d.heatmap import anchor_colour_loss, heatmap_loss, pseudo_targets
 from wholepart.models.welis3d.lamp import LampEstimator
 from wholepart.models.welis3d.latents import LATENT_SIZE, SECTOR_SIZE, SHARED_SIZE, Estimate
@@ -35,6 +36,7 @@ from wholepart.parts.proposals import CONTEXT, ProposalReader, Proposals
 from wholepart.rendering.floor_shadows import CASTERS, Lighting
 from wholepart.rendering.part_splatting import SURFACE, Ellipsoids, PartGaussians, PixelBatch, render_parts
 from wholepart.rendering.pixels import pixel_grid
+from wholepart.runs.migrations import migrated_settings
 
 CONFIG = PRESETS["fast"]
 CPU = torch.device("cpu")
@@ -139,7 +141,7 @@ def test_the_background_is_recovered_behind_objects_and_saved_as_it_is_rendered(
 
 
 def test_normalising_the_basis_enlarges_the_code_and_keeps_the_background(ring):
-    background = wholepart.load("welis3d-clevr-mv").background.requires_grad_(False)
+    background = wholepart.load(RELEASED_WELIS3D).background.requires_grad_(False)
     for weight in (background.bias, *background.net[-1].parameters(), *background.pyramid):
         weight[3:] *= 10
     before = background(ring.image, ring.camera, ring.valid)
@@ -398,6 +400,54 @@ def test_grouping_learns_to_join_touching_parts_of_one_colour():
     assert (grouping(parts) == torch.tensor([0, 1, 2])).all()
     grouping.init_from_data(parts, torch.tensor(0.15))
     assert (grouping(parts) == torch.tensor([0, 0, 2])).all(1).float().mean() > 0.95
+
+
+def test_grouping_does_not_join_neighbours_that_only_tint_each_other():
+    """After a short run, a part has some of its neighbour's colour, so the two agree more often than strangers do."""
+    centres = torch.tensor([[0.0, 0, 0], [0.33, 0, 0]]).expand(300, 2, 3)
+    colours = torch.rand(300, 2, 3) * 0.4 + 0.2
+    parts = balls(centres, colours.lerp(colours.flip(1), 0.15))
+    grouping = Grouping()
+    grouping.init_from_data(parts, torch.tensor(0.15))
+    assert (grouping(parts) == torch.tensor([0, 1])).all()
+
+
+def test_grouping_keeps_objects_apart_that_all_have_one_colour():
+    parts = balls(torch.tensor([[0.0, 0, 0], [0.4, 0, 0]]).expand(100, 2, 3), COLOURS[:, [0, 0]].expand(100, 2, 3))
+    grouping = Grouping()
+    grouping.init_from_data(parts, torch.tensor(0.15))
+    assert (grouping(parts) == torch.tensor([0, 1])).all()
+
+
+def test_only_a_part_in_the_place_of_an_earlier_one_of_its_object_is_a_duplicate():
+    centres = torch.tensor([[[0.0, 0, 0], [0.25, 0, 0], [0.05, 0, 0], [0.05, 0, 0], [0, 0.05, 0]]])
+    parts = balls(centres, COLOURS[:, [0, 0, 0, 1, 0]])
+    parts = replace(parts, presence=torch.tensor([[1.0, 1, 1, 1, 0]]))
+    assert duplicates(parts, Grouping()(parts), torch.tensor(0.15)).tolist() == [[False, False, True, False, False]]
+
+
+def test_spare_slots_do_not_shrink_the_object_scale(ring):
+    eight, twelve = (hull_statistics(ring, None, replace(CONFIG, slots=slots)).object_scale for slots in (8, 12))
+    assert eight == twelve
+
+
+def test_enlarged_images_give_the_same_proposals_at_a_higher_resolution(model, clevr):
+    views, positions, sides = clevr[:4].select([0, 3, 6]), [], []
+    for resolution in (64, 128):
+        sharper = WeLIS3D(replace(model.config, resolution=resolution), model.rig)
+        sharper.load_state_dict(model.state_dict())
+        sharper.proposer.expert.cnn.register_forward_pre_hook(lambda _, inputs: sides.append(inputs[0].shape[-1]))
+        proposals, _ = sharper.proposer(sharper.pipeline.observe(views)[0], 3, sample=False)
+        positions.append(proposals.position)
+    assert torch.cdist(*positions).amin(2).median() < 0.05
+    assert sides == [64, 64]
+    assert sharper.config.scored_pixels == 2 * model.config.scored_pixels
+
+
+def test_an_earlier_run_at_128_pixels_keeps_its_networks_input_and_its_sample():
+    config = replace(CONFIG, **migrated_settings("welis3d", {"resolution": 128}, 3))
+    assert config.feature_resolution >= 128
+    assert config.scored_pixels == config.pixels
 
 
 def test_the_prior_starts_with_its_datas_counts_heights_and_distances():

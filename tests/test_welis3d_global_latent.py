@@ -1,7 +1,5 @@
 """The global latent that holds a whole scene."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,18 +8,11 @@ import wholepart
 from wholepart import InputError
 from wholepart.models.welis3d.global_code import GlobalCode
 from wholepart.models.welis3d.latents import LATENT_SIZE
-from wholepart.models.welis3d.model import WeLIS3D
 
 
 @pytest.fixture(scope="module")
-def model(clevr):
-    """Trained networks, with a code that is fitted to a few of their scenes."""
-    trained = wholepart.load("welis3d-clevr-mv")
-    model = WeLIS3D(replace(trained.config, global_latent="scene"), trained.rig)
-    model.load_state_dict(trained.state_dict(), strict=False)
-    with torch.no_grad():
-        model.stages()[2].begin(clevr[:32].select([0, 3, 6]))
-    return model
+def model():
+    return wholepart.load("welis3d-clevr-mv")
 
 
 def test_a_code_gives_back_its_parts_in_any_order_and_noise_gives_the_priors_counts():
@@ -54,6 +45,7 @@ def test_generating_from_a_scenes_global_latent_gives_it_back(model, clevr):
         model.generate(torch.zeros(1, 336))
     with pytest.raises(InputError, match="not finite"):
         model.generate(torch.full((1, 337), torch.nan))
+    assert model.generate(scenes[0].global_latent).count == scenes[0].count
     few = model.adjust(slots=3).sample(4, seed=0)
     assert torch.equal(model.generate(few.global_latent).count, few.count)
     roomy = model.adjust(slots=11)

@@ -12,9 +12,9 @@ from wholepart.models.welis3d.sectors import SECTORS, sector_directions
 from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians, surface_radius
 
 # The two limits are looked for in these ranges. Gaps are in object scales.
-GAP_RANGE = (-0.25, 2.0)
+GAP_RANGE = (-0.25, 3.5)  # The thin links of an arm are faint, and leave wide gaps between its parts.
 DIFFERENCE_RANGE = (0.1, 0.4)
-CANDIDATES = 16  # for each limit
+CANDIDATES = 26  # for each limit
 CHANCE_FACTOR = (
     4  # Neighbours tint each other, so they agree up to twice as often as strangers; and a false join costs more.
 )
@@ -75,8 +75,8 @@ class Grouping(nn.Module):
             # The neighbours that are left are those whose colours happened not to agree.
             by_chance = neighbours * chance / (1 - chance)
             surpluses.append(joins - CHANCE_FACTOR * by_chance - LOOSENESS_COST * len(present) * differences)
-        # The tightest limit stays a candidate even if all objects have one colour.
-        says_nothing = (chance > GREATEST_CHANCE) & (differences > differences[0])
+        # If all objects have one colour, only parts that overlap may still join, under the tightest limit.
+        says_nothing = (chance > GREATEST_CHANCE) & ((differences > differences[0]) | (widths[:, None] > 0))
         best = torch.stack(surpluses).masked_fill(says_nothing, -torch.inf).argmax()
         width_index, difference_index = divmod(int(best), CANDIDATES)
         self.limits.copy_(torch.stack([widths[width_index], differences[difference_index]]))
