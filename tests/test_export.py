@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from conftest import DEVICE
+from conftest import DEVICE, RELEASED_WELIS3D
 from made_scenes import cup, in_another_world, splat_scene, surfels_of
 from PIL import Image
 from scipy.spatial.transform import Rotation
@@ -88,7 +88,7 @@ def scene_of(splats):
 def elsewhere(request, splats, views, tmp_path_factory):
     """A scene of each kind in a tilted world of other units, the change to that world, its folder and its index."""
     is_splats = request.param == "splats"
-    scene = splats.to(DEVICE) if is_splats else wholepart.load("welis3d-clevr-mv", DEVICE).infer(views)
+    scene = splats.to(DEVICE) if is_splats else wholepart.load(RELEASED_WELIS3D, DEVICE).infer(views)
     scene, change = in_another_world(scene.remove(0))
     folder = tmp_path_factory.mktemp("export")
     return scene, change.cpu().numpy(), folder, exported(scene, folder, metres_per_unit=METRES / 100)
@@ -315,6 +315,15 @@ def test_a_reopened_scene_keeps_its_scale_through_edits(one, tmp_path):
     assert second["objects"][0]["mass"] == pytest.approx(first["objects"][0]["mass"], rel=0.1)
     assert "check the units" not in summary(second)
     assert "check the units" in summary(exported(edited, tmp_path / "third", metres_per_unit=1000))
+
+
+@pytest.mark.parametrize("name", ["clevr-mv", "clevr-aug"])
+def test_a_box_of_faint_gaussians_is_as_large_as_their_mesh(name, tmp_path):
+    """No Gaussian of such an object need be opaque on its own."""
+    scene = wholepart.load(f"welis3d-{name}", DEVICE).infer(wholepart.read(name)[3].select([0, 3, 6]))
+    for thing in exported(scene, tmp_path)["objects"]:
+        size = scene.box[thing["label"] - 1].diff(dim=0)[0].cpu()
+        np.testing.assert_allclose(size, np.subtract(thing["box"]["max"], thing["box"]["min"]), rtol=0.3)
 
 
 def test_an_unknown_scale_is_said_and_guessed_as_a_power_of_ten(one, tmp_path):

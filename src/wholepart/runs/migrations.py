@@ -243,6 +243,7 @@ _WELIS3D_ON_LAB_TABLES = Renames(
         "global_latent": "map",
         "sums_pixels": True,
         "optimiser": "adamw",
+        "overlap": 0.0,
         "hue_weight": 0.0,
         "anchor_colour_weight": 0.0,
     },

@@ -46,11 +46,13 @@ class Blobs(Gaussians):
     part_size: int
     thickness: float
     """A standard deviation that is added to every Gaussian in every direction, so that none falls between pixels."""
+    overlap: float = 0.0
+    """Is added to each log density where a part's extent is measured, since neighbours make its surface together."""
 
     directional: ClassVar = ("facing", "specular")
 
     @staticmethod
-    def of(parts: PartGaussians, owner: Int[Tensor, "S K"], thickness: float) -> "Blobs":
+    def of(parts: PartGaussians, owner: Int[Tensor, "S K"], thickness: float, overlap: float = 0.0) -> "Blobs":
         """A batch, from its parts and the object that each belongs to. Absent parts become padding."""
 
         def rows(field: Tensor) -> Tensor:
@@ -73,6 +75,7 @@ class Blobs(Gaussians):
             specular=rows_of_body(parts.specular),
             part_size=part_size,
             thickness=thickness,
+            overlap=overlap,
         )
 
     def as_parts(self) -> PartGaussians:
@@ -109,7 +112,7 @@ class Blobs(Gaussians):
         _lit(background)
 
     def reach(self, directions: Float[Tensor, "*S D 3"]) -> Float[Tensor, "*S N D"]:
-        radius = surface_radius(self.log_density).clamp(min=1e-3) * self.is_seen
+        radius = surface_radius(self.log_density + self.overlap).clamp(min=1e-3) * self.is_seen
         spread = ((self.axes @ directions.mT[..., None, :, :]).square().sum(-2) + self.thickness**2).sqrt()
         is_left_out = is_faint(radius.unflatten(-1, self._layout)).flatten(-2)
         return (radius[..., None] * spread).masked_fill(is_left_out[..., None], -math.inf)

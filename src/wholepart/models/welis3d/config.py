@@ -68,6 +68,8 @@ class WeLIS3DConfig(Config):
     """In each of a part's 8 sectors. It has 5 more on its axis, and 5 for its shadows."""
     thickness: float = bounded(0.3, 0.01, 4)
     """A standard deviation that is added to every Gaussian, in pixels at the canonical origin."""
+    overlap: float = bounded(0.5, 0, 4)
+    """The log of how much its neighbours add to a Gaussian's density on a part's surface. It sizes an object's box."""
     max_slant: float = bounded(0.45, 0, 4)
     """How far a scene's lamp may lean from the usual one, as the shift of a shadow for each unit of height."""
     global_latent: Literal["scene", "map"] = "scene"

@@ -273,11 +273,13 @@ class WeLIS3D(Model):
             latent=latent.take_along_dim(order[..., None], 1),
             global_latent=global_latent,
             cameras=cameras,
-            gaussians=Blobs.of(parts, owner, self.renderer.thickness),
+            gaussians=Blobs.of(parts, owner, self.renderer.thickness, self.config.overlap),
             background=background,
             to_world=self.frame.transform.to(self.device, copy=True).expand(len(latent), 4, 4),
             full=full,
-            decoder=Recoder.of(self.decoder, self.proposer.anchors.object_scale, self.renderer.thickness),
+            decoder=Recoder.of(
+                self.decoder, self.proposer.anchors.object_scale, self.renderer.thickness, self.config.overlap
+            ),
         )
 
 

@@ -17,11 +17,12 @@ class Recoder:
     weights: dict[str, Tensor]
     object_scale: Float[Tensor, ""]
     thickness: float
+    overlap: float
 
     @staticmethod
-    def of(decoder: nn.Module, object_scale: Float[Tensor, ""], thickness: float) -> "Recoder":
+    def of(decoder: nn.Module, object_scale: Float[Tensor, ""], thickness: float, overlap: float) -> "Recoder":
         weights = {name: tensor.clone() for name, tensor in decoder.named_parameters()}
-        return Recoder(decoder, weights, object_scale.clone(), thickness)
+        return Recoder(decoder, weights, object_scale.clone(), thickness, overlap)
 
     def __call__(self, latent: Float[Tensor, "S K Z"], present: Bool[Tensor, "S K"]) -> Blobs:
         """Each object becomes one part."""
@@ -29,4 +30,6 @@ class Recoder:
         tensors = {name: tensor.to(latent.device) for name, tensor in tensors.items()}
         inputs = latent, present.float(), self.object_scale.to(latent.device)
         parts = torch.func.functional_call(self.decoder, tensors, inputs)
-        return Blobs.of(parts, torch.arange(latent.shape[1], device=latent.device).expand_as(present), self.thickness)
+        return Blobs.of(
+            parts, torch.arange(latent.shape[1], device=latent.device).expand_as(present), self.thickness, self.overlap
+        )
