@@ -69,9 +69,8 @@ def write_contents(
         glb = glb_file(solid.name, mesh, solid.colour, rotation[:, 2], metres if scale.is_known else 1.0)
         (folder / f"{solid.name}.glb").write_bytes(glb)
 
-    replace(on_cpu, metres_per_unit=torch.tensor(metres, dtype=torch.float64) if scale.is_known else None).save(
-        folder / SAVED_SCENE
-    )
+    known_metres = torch.tensor(metres, dtype=torch.float64) if scale.is_known else None
+    replace(on_cpu, metres_per_unit=known_metres).save(folder / SAVED_SCENE)
     write_masks(folder, scene, photos, progress)
     index = {
         "name": name,

@@ -25,10 +25,11 @@ def framed(given: Capture, hints: Hints) -> tuple[Capture, Float[Tensor, "4 4"],
     """The normalised capture, the transform back to its world, and what the user and the depth tell of it."""
     capture, to_world = normalised(given)
     known = hints.in_frame(to_world)
-    if capture.depth is None:
+    has_lone_depth = len(capture.views_with_depth) == 1 and len(capture) >= LEAST_PHOTOS
+    if capture.depth is None or (known.plane is not None and not has_lone_depth):
         return capture, to_world, known
     plane = plane_in_depth(capture)
-    if plane is not None and len(capture.views_with_depth) == 1 and len(capture) >= LEAST_PHOTOS:
+    if plane is not None and has_lone_depth:
         _check_against_photos(given, capture.cameras.eyes[0], plane, to_world)
     if known.plane or plane:
         return capture, to_world, replace(known, plane=known.plane or plane)

@@ -15,9 +15,8 @@ from wholepart.rendering.part_splatting import Ellipsoids, PartGaussians, surfac
 GAP_RANGE = (-0.25, 3.5)  # The thin links of an arm are faint, and leave wide gaps between its parts.
 DIFFERENCE_RANGE = (0.1, 0.4)
 CANDIDATES = 26  # for each limit
-CHANCE_FACTOR = (
-    4  # Neighbours tint each other, so they agree up to twice as often as strangers; and a false join costs more.
-)
+# Neighbours tint each other, so they agree up to twice as often as strangers; and a false join costs more.
+CHANCE_FACTOR = 4
 GREATEST_CHANCE = 1 / 3  # A limit within which more strangers agree than this cannot tell objects apart.
 LOOSENESS_COST = 0.15  # joins in each scene, for a unit of the colours' limit. It keeps that tight if no objects touch.
 DUPLICATE_DISTANCE = 0.8  # object scales between two parts' centres
