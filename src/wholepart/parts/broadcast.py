@@ -1,12 +1,12 @@
 """The spatial broadcast decoder (Watters et al., 2019), as MulMON and WeLIS use it."""
 
-from contextlib import nullcontext
-
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-CHUNK_VALUES = 14 * 32 * 70**2  # of a layer's output that a CPU computes at once: few enough to stay in cache
+from wholepart.parts.layers import has_bfloat16
+
+CHUNK_VALUES = 1 << 19  # of a layer's output that a CPU computes at once: few enough to stay in cache
 
 
 class BroadcastDecoder(nn.Module):
@@ -23,20 +23,19 @@ class BroadcastDecoder(nn.Module):
         self.register_buffer("grid", torch.stack(torch.meshgrid(columns, rows, indexing="xy")), persistent=False)
 
     def forward(self, code: Float[Tensor, "*batch Z"]) -> Float[Tensor, "*batch 4 H W"]:
-        """Training on a GPU runs the convolutions in bfloat16."""
+        """Training runs the convolutions in bfloat16, on a device that has instructions for it."""
         # The tiled code is the same everywhere, so its part of the first convolution is one matrix product.
         tiled, placed = self.first.weight.split([code.shape[-1], 2], 1)
-        from_code = nn.functional.linear(code.flatten(0, -2), tiled.sum((2, 3)))
-        from_grid = nn.functional.conv2d(self.grid, placed, self.first.bias).permute(1, 2, 0).contiguous()
-        in_bfloat16 = self.training and code.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        from_code = nn.functional.linear(code.flatten(0, -2), tiled.sum((2, 3)))  # (N, C)
+        from_grid = nn.functional.conv2d(self.grid, placed, self.first.bias).permute(1, 2, 0).contiguous()  # (H, W, C)
+        in_bfloat16 = self.training and has_bfloat16(code.device)
         if in_bfloat16:
             from_code = from_code.bfloat16()
             from_grid = from_grid.bfloat16()
-        with torch.autocast("cuda", torch.bfloat16) if in_bfloat16 else nullcontext():
-            maps = [  # channels last in memory
-                self.rest(part[..., None, None] + from_grid[None].permute(0, 3, 1, 2))
-                for part in from_code.split(
-                    max(1, CHUNK_VALUES // from_grid.numel()) if code.is_cpu else len(from_code)
-                )
+        at_once = max(1, CHUNK_VALUES // from_grid.numel()) if code.is_cpu else len(from_code)
+        with torch.autocast(code.device.type, torch.bfloat16, enabled=in_bfloat16):
+            # The channels stay last in memory, for the values and for their gradients.
+            maps = [
+                self.rest((part[:, None, None] + from_grid).permute(0, 3, 1, 2)) for part in from_code.split(at_once)
             ]
-        return torch.cat(maps).to(code.dtype).unflatten(0, code.shape[:-1])
+        return torch.cat(maps).to(code.dtype, memory_format=torch.contiguous_format).unflatten(0, code.shape[:-1])

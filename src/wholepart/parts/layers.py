@@ -7,6 +7,13 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether a device computes in bfloat16 itself. One that emulates it is slower than in float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 class BFloat16Runner:
     """Runs modules in bfloat16 on a CPU that has instructions for it, where matrix products are four times as fast.
 
@@ -18,7 +25,7 @@ class BFloat16Runner:
 
     def __call__(self, module: nn.Module, values: Tensor) -> Tensor:
         layout = torch.channels_last if values.ndim == 4 else torch.preserve_format
-        if not (values.is_cpu and torch.cpu._is_avx512_bf16_supported()):
+        if not (values.is_cpu and has_bfloat16(values.device)):
             return module(values.to(memory_format=layout))
         if module not in self.weights:
             self.weights[module] = {name: weight.bfloat16() for name, weight in module.named_parameters()}

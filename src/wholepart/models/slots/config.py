@@ -76,6 +76,7 @@ SMALL: dict[str, Any] = {
     "decoder_channels": 16,
     "slots": 4,  # As published, one for each object of the fullest scene, and one for the background.
     "batch": 4,
+    "max_observed": 4,
     "queries": 3,  # Their term is a mean, so fewer of them leave the expected loss as it is.
     "lr": 5e-4,
 }
