@@ -15,6 +15,7 @@ from wholepart import InputError, Views
 from wholepart.distributions.mixtures import FittedMixture
 from wholepart.models.air.paper import count_kl
 from wholepart.models.gmioo.fast.copy_paste import cut_out, paste
+from wholepart.models.gmioo.fast.denoising import denoised, noise_level
 from wholepart.models.gmioo.fast.sharpening import sharpened
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.spatial_transformer import AttentionWindow
@@ -224,3 +225,24 @@ class TestCommands:
         assert all(published in table for published in ("`gmioo-plain`", "(98.3)", "(95.3)", "(81.8)"))
         assert table.strip() == (tmp_path / "table.md").read_text().partition("-->")[2].strip()
         refused("choose from gray-shapes", *words[:-1], "clevr-mv")
+
+
+@pytest.mark.parametrize("deviation", [0.03, 0.1])
+def test_noise_is_measured_and_filtered_and_an_outline_stays_sharp(deviation):
+    clean = torch.full((8, 3, 64, 64), 0.2)
+    clean[:, :, 21:43, 18:40] = 0.9
+    noisy = clean + deviation * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    assert noise_level(noisy).mean() == pytest.approx(deviation, rel=0.05)
+    filtered = denoised(torch.cat([noisy, clean]))
+    assert filtered[8:].equal(clean)
+    error = filtered[:8] - clean
+    assert error.std() < 0.4 * deviation
+    assert error[:, :, 21, 18:40].mean().abs() < 0.01  # A plain blur would be wrong by 0.28 on this outline.
+
+
+def test_shapes_are_counted_under_heavy_noise(model, shapes):
+    image = shapes.views(range(100)).image
+    noisy = (image + 0.3 * torch.randn(image.shape, generator=torch.Generator().manual_seed(0))).clamp(0, 1)
+    with pytest.warns(wholepart.MisfitWarning):
+        count = model.infer(Views(noisy)).count.cpu().numpy()
+    assert (count == shapes.arrays(range(100), ["count"])["count"]).mean() >= 0.93

@@ -12,6 +12,7 @@ from wholepart.models.base import Stage, Terms
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.fast.background import TexturedBackground
 from wholepart.models.gmioo.fast.copy_paste import collage_loss, cut_out, paste
+from wholepart.models.gmioo.fast.denoising import denoised
 from wholepart.models.gmioo.fast.losses import image_loss, regularisers
 from wholepart.models.gmioo.fast.networks import ObjectNetworks, Slot, latent_sizes
 from wholepart.models.gmioo.fast.posterior import Posterior
@@ -57,6 +58,10 @@ class FastGMIOO(LayeredModel):
         """The networks see only windows, so they take any aspect ratio. Images keep the training's shorter side."""
         return scaled(size, min(round(max(size) * min(self.size) / min(size)), LONGEST_IMAGE * max(self.size)))
 
+    def _without_noise(self, image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
+        """A fine texture cannot be told from noise, so only images of flat colours are filtered."""
+        return image if self.config.textured else denoised(image)
+
     # Inference.
 
     def posteriors(
@@ -95,6 +100,7 @@ class FastGMIOO(LayeredModel):
         return posteriors
 
     def find(self, image: Float[Tensor, "B 3 H W"], *, draw: bool) -> Found:
+        image = self._without_noise(image)
         (posterior,) = self.posteriors(image, self.config.iterations, sample=draw)
         stack = posterior.stack
         if self.config.sharpen and not self.config.textured:
@@ -113,7 +119,7 @@ class FastGMIOO(LayeredModel):
         It is only near a bound, because the depth order is chosen for the image and nothing is paid for that.
         """
         image = self.images(views)
-        (posterior,) = self.posteriors(image, self.config.iterations, sample=True)
+        (posterior,) = self.posteriors(self._without_noise(image), self.config.iterations, sample=True)
         presence = posterior.logit.sigmoid()
         _, expected_error = squared_errors(posterior.stack, presence, image)
         mean = posterior.background_latent
@@ -143,6 +149,7 @@ class FastGMIOO(LayeredModel):
         Once the priors are in force, one pass after the first is trained. Inference repeats it.
         """
         config = self.config
+        image = self._without_noise(image)
         ramp = ramp_at(step)
         iterations = min(config.iterations, 1) if ramp == 1 else 0
         has_collages = config.collages > 0 and not config.textured
@@ -179,7 +186,7 @@ class FastGMIOO(LayeredModel):
 
     def _init_from_data(self, views: Views) -> None:
         """Sets the networks' units of size and of contrast."""
-        image = self.images(views)
+        image = self._without_noise(self.images(views))
         background = self.background(self.background.infer(image), (image.shape[2], image.shape[3]))
         if (usual := usual_side_and_contrast(distance(image - background))) is not None:
             side, contrast = usual
