@@ -28,7 +28,7 @@ class BroadcastDecoder(nn.Module):
         tiled, placed = self.first.weight.split([code.shape[-1], 2], 1)
         from_code = nn.functional.linear(code.flatten(0, -2), tiled.sum((2, 3)))  # (N, C)
         from_grid = nn.functional.conv2d(self.grid, placed, self.first.bias).permute(1, 2, 0).contiguous()  # (H, W, C)
-        in_bfloat16 = self.training and has_bfloat16(code.device)
+        in_bfloat16 = self.training and code.dtype == torch.float32 and has_bfloat16(code.device)
         if in_bfloat16:
             from_code = from_code.bfloat16()
             from_grid = from_grid.bfloat16()
