@@ -50,6 +50,11 @@ def fit_inside(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return height, width
 
 
+def at_most(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    """As `fit_inside`, but never larger than `size`."""
+    return fit_inside(size, min(longest, max(size)))
+
+
 def blurred(maps: Tensor, width: float) -> Tensor:
     """Small maps (..., H, W) under a Gaussian filter whose standard deviation is `width` pixels."""
     rows, columns = (_gaussian_filter(side, round(width, 2), maps.device) for side in maps.shape[-2:])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.errors import InputError
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.sheets import MAX_ROWS, as_png, colour_labels, evenly_spaced, sheet
 from wholepart.tensors import Bundle, blank, ordinary
 
@@ -194,7 +194,7 @@ class Scene(Bundle, ABC):
         scenes = self.batched()[:8]
         size = scenes.cameras.size or (64, 64)
         views = range(scenes.cameras.num_views)[:4]
-        return scenes.render(scenes.cameras.select(views).resized(*fit_inside(size, min(max(size), 192))))._repr_png_()
+        return scenes.render(scenes.cameras.select(views).resized(*at_most(size, 192)))._repr_png_()
 
     def _checked(self, cameras: Cameras) -> Cameras:
         """The cameras as a batch like the scenes', on their device and with a size."""

@@ -18,7 +18,7 @@ from wholepart.data.provenance import Provenance
 from wholepart.data.resizing import resized_fields
 from wholepart.data.window import Window, is_same_aspect
 from wholepart.errors import InputError, amount
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.tensors import Array, as_tensor
 from wholepart.views import Views
 
@@ -150,7 +150,7 @@ class SceneSet(Dataset[Views]):
 
     def shrunk(self, longest: int) -> "SceneSet":
         """With neither side of an image longer than `longest`."""
-        return self.resized(*fit_inside(self.size, min(longest, max(self.size))))
+        return self.resized(*at_most(self.size, longest))
 
     def views(self, scenes: Sequence[int], views: Sequence[int] | None = None, *, depth: bool = True) -> Views:
         """A batch of some views of some scenes, with any `depth` that they have. No other pictures are decoded."""

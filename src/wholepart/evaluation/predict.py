@@ -1,7 +1,9 @@
 """A model's predictions for a set of scenes, as a scene file."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from os import PathLike
 
 import numpy as np
@@ -14,6 +16,7 @@ from wholepart.data.sources import Source, read
 from wholepart.errors import InputError
 from wholepart.evaluation.arrays import Arrays, affordable, scene_arrays
 from wholepart.evaluation.findings import Findings
+from wholepart.evaluation.pipelining import results_of
 from wholepart.evaluation.uncertainty import uncertainty, with_known_mean
 from wholepart.files import ResultFile
 from wholepart.models.base import Model
@@ -46,23 +49,36 @@ def predict(
     path = ResultFile(out, "infer", force=force, inputs=scenes.source_paths())
     observed = observed_views(scenes, observe)
 
-    pieces = _view_by_view if model.single_view else _together
     findings = Findings(model, scenes)
-    batches = (
-        piece | findings.marks(rows)
-        for rows in scenes.batches()
-        for piece in pieces(findings, scenes, rows, observed, posterior_samples)
-    )
-    write_scene_file(path, batches, len(scenes), scenes.num_views, size=scenes.size, named_after=scenes)
+    batches: Generator[Arrays, None, None]
+    if model.single_view:
+        batches = (
+            piece | findings.marks(rows)
+            for rows in scenes.batches()
+            for piece in _view_by_view(findings, scenes, rows, observed, posterior_samples)
+        )
+    else:
+        jobs = _together(findings, scenes, observed, posterior_samples)
+        batches = results_of(jobs, pipelined=model.gains_by_pipelining and not scenes.is_large)
+    with closing(batches):
+        write_scene_file(path, batches, len(scenes), scenes.num_views, size=scenes.size, named_after=scenes)
     findings.warn()
 
 
-def _together(findings: Findings, scenes: SceneSet, rows: range, observed: list[int], samples: int) -> Iterator[Arrays]:
-    seen = read_observed(findings.model, scenes, rows, observed)
-    guesses = findings.infer_with_samples(seen, rows, samples)
-    for views in scenes.view_batches():
-        is_observed = np.tile(np.isin(views, observed), (len(rows), 1))
-        yield _prediction(findings.model, seen, guesses, scenes.cameras(rows, views)) | {"observed": is_observed}
+def _together(
+    findings: Findings, scenes: SceneSet, observed: list[int], samples: int
+) -> Iterator[Callable[[], Arrays]]:
+    """Infers each batch, and gives the jobs that render it."""
+
+    def rendered(seen: Views, guesses: list[Scene], cameras: Cameras, marks: Arrays) -> Arrays:
+        return _prediction(findings.model, seen, guesses, cameras) | marks
+
+    for rows in scenes.batches():
+        seen = read_observed(findings.model, scenes, rows, observed)
+        guesses = findings.infer_with_samples(seen, rows, samples)
+        for views in scenes.view_batches():
+            marks = findings.marks(rows) | {"observed": np.tile(np.isin(views, observed), (len(rows), 1))}
+            yield partial(rendered, seen, guesses, scenes.cameras(rows, views), marks)
 
 
 def _view_by_view(

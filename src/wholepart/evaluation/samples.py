@@ -1,7 +1,9 @@
 """Sampled scenes, in batches and as a scene file."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,6 +13,7 @@ from wholepart.data.scene_file import write_scene_file
 from wholepart.data.scene_set import BATCH_PIXELS
 from wholepart.errors import InputError
 from wholepart.evaluation.arrays import Arrays, scene_arrays
+from wholepart.evaluation.pipelining import results_of
 from wholepart.files import Target
 from wholepart.models.base import Model
 from wholepart.scene import Scene
@@ -23,15 +26,16 @@ def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
     views = 1 if model.single_view else model.rig.cameras().num_views
     small = SAMPLE_BATCH * views * math.prod(model.rig.size) <= 2 * BATCH_PIXELS
 
-    def batches() -> Iterator[Arrays]:
+    def jobs() -> Iterator[Callable[[], Arrays]]:
         for batch in sampled_batches(model, count, seed):
             if small:
-                yield scene_arrays(batch, batch.cameras)
+                yield partial(scene_arrays, batch, batch.cameras)
                 continue
             for i, view in product(range(len(batch)), range(views)):
-                yield scene_arrays(one := batch[i : i + 1], one.cameras.select([view]))
+                yield partial(scene_arrays, one := batch[i : i + 1], one.cameras.select([view]))
 
-    write_scene_file(path, batches(), count, views, size=model.rig.size)
+    with closing(results_of(jobs(), pipelined=model.gains_by_pipelining and small)) as batches:
+        write_scene_file(path, batches, count, views, size=model.rig.size)
 
 
 def sampled_batches(model: Model, count: int, seed: int) -> Iterator[Scene]:

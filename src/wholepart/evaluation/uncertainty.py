@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from wholepart.cameras import Cameras
-from wholepart.images import blurred, fit_inside, resize
+from wholepart.images import at_most, blurred, resize
 from wholepart.models.calibration import Calibration
 from wholepart.scene import Scene
 from wholepart.views import Views
@@ -31,7 +31,7 @@ def uncertainty(
     scenes = samples[0].batched()
     size = cameras.size or scenes.cameras.size
     assert size is not None
-    small = cameras.resized(*size).resized(*fit_inside(size, min(calibration.side, max(size))))
+    small = cameras.resized(*size).resized(*at_most(size, calibration.side))
     terms = variance_terms([scene.batched() for scene in samples], small)  # (S, V, h, w, 3)
     weights = terms.new_tensor([calibration.weights(count) for count in scenes.cameras.valid.sum(1).tolist()])
     chosen = torch.where(_is_observed(scenes, cameras)[..., None], weights[:, :1], weights[:, 1:])  # (S, V, 3)

@@ -7,7 +7,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from wholepart.errors import amount
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.scene import Scene
 from wholepart.sheets import evenly_spaced
 
@@ -22,7 +22,7 @@ def slot_areas(scenes: Scene) -> Int[Tensor, "S K"]:
     cameras = scenes.cameras
     size = cameras.size or (1, 1)
     shown = {*evenly_spaced(range(cameras.num_views), VIEWS), *cameras.valid.byte().argmax(1).tolist()}
-    cameras = cameras.select(sorted(shown)).resized(*fit_inside(size, min(SIDE, max(size))))
+    cameras = cameras.select(sorted(shown)).resized(*at_most(size, SIDE))
     label = (scenes.render(cameras, layers=False).label * cameras.valid[..., None, None]).flatten(1)
     return torch.stack([row.bincount(minlength=scenes.presence.shape[1] + 1)[1:] for row in label])
 

@@ -13,7 +13,7 @@ from wholepart.cameras import Cameras
 from wholepart.exporters.photos import Photos
 from wholepart.geometry.pinholes import NEAREST_DEPTH, Pinholes
 from wholepart.geometry.similarity import inverted
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.progress import Progress, counted, silent
 from wholepart.scene3d.scene import Scene3D
 
@@ -29,7 +29,7 @@ def mask_files(photos: Photos) -> dict[int, str]:
 
 def write_masks(folder: Path, scene: Scene3D, photos: Photos, progress: Progress = silent) -> None:
     """As 8-bit grey. A palette would be prettier, but OpenCV and imageio would then read colours and not labels."""
-    cameras = photos.cameras.resized(*fit_inside(photos.size, min(MAX_SIDE, max(photos.size))))
+    cameras = photos.cameras.resized(*at_most(photos.size, MAX_SIDE))
     (folder / "masks").mkdir()
     for view, name in counted(list(mask_files(photos).items()), "drawing masks", progress):
         label = photos.as_stored(view, labels_of(scene, cameras.select([view])))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from wholepart.cameras import Cameras
 from wholepart.errors import DataWarning, InputError, MisfitWarning, SlotsFullWarning
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.models.calibration import Calibration
 from wholepart.models.config import Config
 from wholepart.models.misfit import Judge, limits, scene_error, view_errors
@@ -148,6 +148,11 @@ class Model(nn.Module, ABC):
         return False
 
     @property
+    def gains_by_pipelining(self) -> bool:
+        """Whether its operations are too small for threads to share, so that a long job gives each thread a batch."""
+        return False
+
+    @property
     def has_training_world(self) -> bool:
         """Whether it knows poses only in the world that it was trained in. Scenes are then brought there for it."""
         return False
@@ -262,7 +267,7 @@ class Model(nn.Module, ABC):
     def _placer(self, views: Views) -> Placer | None:
         if not self.has_training_world or views.cameras.pose is None:
             return None
-        size = fit_inside(views.size, min(self.config.resolution, max(views.size)))
+        size = at_most(views.size, self.config.resolution)
         return Placer(self.rig, self._error, self._quick_error, size)
 
     def _inferred(self, views: Views, seed: int | None) -> tuple[Scene, Callable[[int], Scene]]:

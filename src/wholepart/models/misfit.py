@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wholepart.images import fit_inside, resize
+from wholepart.images import at_most, resize
 from wholepart.models.calibration import Calibration
 from wholepart.models.placement import Placer
 from wholepart.scene import Cause, Fit, Scene
@@ -37,7 +37,7 @@ def view_errors(scene: Scene, views: Views) -> Float[Tensor, "S V"]:
 
     An absolute error would pass dark pictures, in which a model finds nothing and is wrong by little.
     """
-    size = fit_inside(views.size, min(SIDE, max(views.size)))
+    size = at_most(views.size, SIDE)
     image = resize(views.image.movedim(-1, 2), size)  # (S, V, 3, h, w)
     drawn = scene.images([scene], views.cameras.resized(*size))[0].movedim(-1, 2)
     weight = torch.ones_like(image[:, :, :1])

@@ -21,7 +21,7 @@ from wholepart.data.readers.optics import pose_from_extrinsics
 from wholepart.data.readers.photo import Photo
 from wholepart.data.window import Size, Window
 from wholepart.extras import from_extra
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.progress import Progress
 from wholepart.sfm.pairs import pairs_to_match
 
@@ -93,7 +93,7 @@ def _find_features(colmap: Any, work: Path, photos: Sequence[Photo], progress: P
 
     done = 0
     for (full_size, equivalent), numbers in groups.items():
-        size = fit_inside(full_size, min(WORKING_SIDE, max(full_size)))
+        size = at_most(full_size, WORKING_SIDE)
         focal = USUAL_FOCAL * max(size) if equivalent is None else equivalent / FILM_DIAGONAL * math.hypot(*size)
         lens = colmap.Camera(
             model="SIMPLE_RADIAL", width=size[1], height=size[0], params=[focal, size[1] / 2, size[0] / 2, 0]

@@ -19,7 +19,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.errors import InputError, MisfitWarning, SlotsFullWarning
 from wholepart.evaluation.predict import read_observed
 from wholepart.exporters.reopening import reopen
-from wholepart.images import fit_inside, resize
+from wholepart.images import at_most, resize
 from wholepart.models.base import Model
 from wholepart.models.slots.scene import SlotScene
 from wholepart.runs.weights import best_device
@@ -159,5 +159,5 @@ def _as_shown(scene: Scene) -> Scene:
 def _thumbnails(seen: Views) -> UInt8[ndarray, "V H W 3"]:
     images = seen.image[seen.valid].movedim(-1, 1)
     size = images.shape[2], images.shape[3]
-    small = resize(images, fit_inside(size, min(THUMBNAIL_SIDE, max(size))))
+    small = resize(images, at_most(size, THUMBNAIL_SIDE))
     return (255 * small.movedim(1, -1).clamp(0, 1)).round().to(torch.uint8).numpy()

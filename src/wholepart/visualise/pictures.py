@@ -5,7 +5,7 @@ from PIL import Image
 
 from wholepart.cameras import Cameras
 from wholepart.data.scene_set import SceneSet
-from wholepart.images import fit_inside
+from wholepart.images import at_most
 from wholepart.models.base import Model
 from wholepart.scene import Scene
 from wholepart.scene3d.scene import Scene3D
@@ -93,4 +93,4 @@ def data_sheet(scenes: SceneSet) -> Image.Image:
 def _small(cameras: Cameras) -> Cameras:
     """Larger images would only be shrunk to tiles."""
     assert cameras.size is not None
-    return cameras.resized(*fit_inside(cameras.size, min(max(cameras.size), 2 * TILE)))
+    return cameras.resized(*at_most(cameras.size, 2 * TILE))

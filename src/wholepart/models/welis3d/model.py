@@ -84,6 +84,10 @@ class WeLIS3D(Model):
         return True
 
     @property
+    def gains_by_pipelining(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
     def pipeline(self) -> Pipeline:
         """The steps of inference, for those who want what lies between the views and the scene."""
         return Pipeline(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from wholepart.distributions.flow import PlanarFlow, through_flow
 from wholepart.distributions.gaussian import Gaussian, product_of_experts
-from wholepart.images import fit_inside, resize
+from wholepart.images import at_most, resize
 from wholepart.models.welis3d.config import WeLIS3DConfig
 from wholepart.models.welis3d.observation import Observation
 from wholepart.parts.anchor_encoder import AnchorEncoder
@@ -44,7 +44,7 @@ class HeatmapProposer(nn.Module):
 
     def forward(self, observation: Observation, count: int, *, sample: bool) -> tuple[Proposals, MapPosterior]:
         """Equation W1, and `count` proposals for each scene. Without `sample`, the map takes its mean."""
-        size = fit_inside(observation.size, min(self.resolution, max(observation.size)))
+        size = at_most(observation.size, self.resolution)
         residual = resize(observation.image - observation.background, size)
         experts = self.expert(observation.image, residual, observation.foreground, observation.camera, self.anchors)
         latent, kl = through_flow(product_of_experts(experts, observation.valid), self.flow, sample=sample)

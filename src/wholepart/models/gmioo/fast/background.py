@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from wholepart.images import fit_inside, resize
+from wholepart.images import at_most, resize
 from wholepart.rendering.low_rank import cauchy_loss, curvature, fit_code_to_image, paint_maps
 
 RANK = 10
@@ -19,7 +19,7 @@ class TexturedBackground(nn.Module):
 
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
-        self.size = fit_inside(size, min(SIDE, max(size)))
+        self.size = at_most(size, SIDE)
         rows, columns = (torch.pi * (torch.arange(side) + 0.5) / side for side in self.size)
         frequencies = sorted(((i, j) for i in range(RANK) for j in range(RANK)), key=sum)[:RANK]
         cosines = torch.stack([(i * rows[:, None]).cos() * (j * columns).cos() for i, j in frequencies])

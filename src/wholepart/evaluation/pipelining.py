@@ -1,0 +1,36 @@
+"""Renders one batch on other threads while the next is inferred or sampled."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+WORKERS = 2
+
+
+def results_of(jobs: Iterable[Callable[[], Result]], *, pipelined: bool) -> Generator[Result, None, None]:
+    """The result of each job, in order. Close the generator if it is left early.
+
+    If `pipelined`, the jobs run on other threads while this one makes the next, so they must not draw random numbers.
+    Until the last result, each operation of PyTorch's has half of its usual threads.
+    """
+    threads = torch.get_num_threads()
+    if not pipelined or threads == 1:
+        yield from (job() for job in jobs)
+        return
+    torch.set_num_threads(threads // 2)
+    try:
+        with ThreadPoolExecutor(WORKERS) as workers:
+            running: deque[Future[Result]] = deque()
+            for job in jobs:
+                running.append(workers.submit(job))
+                if len(running) > WORKERS:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+    finally:
+        torch.set_num_threads(threads)
