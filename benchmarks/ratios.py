@@ -86,8 +86,8 @@ def jobs(data_path: str) -> dict[str, tuple[Job, int]]:
     for run in (RUN, "welis-clevr-mv"):
         study = opened(wholepart.load(run), data, 0)
         for side in (LARGE // 2, LARGE):
-            found[f"render {side}: API, {run}"] = partial(study.scene.render, camera.resized(side, side)), 3
-        found[f"render {LARGE}: viewer, {run}"] = partial(picture, study, "image", camera.resized(LARGE, LARGE)), 3
+            found[f"render {side}: API, {run}"] = partial(study.scene.render, camera.resized(side, side)), 7
+        found[f"render {LARGE}: viewer, {run}"] = partial(picture, study, "image", camera.resized(LARGE, LARGE)), 7
     return found | {
         f"infer: API, {FEW} scenes": (lambda: wholepart.predict(model, data.subset(range(FEW)), next(names)), 1),
         f"infer: command, {len(data)} scenes": (partial(command, "infer", RUN, data_path), 1),

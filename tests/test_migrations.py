@@ -10,6 +10,7 @@ from conftest import DEVICE, TINY, same_weights
 from test_stored import RECORDS, TENSORS, name_of
 
 import wholepart
+from wholepart.models import MODELS
 from wholepart.runs import migrations
 from wholepart.runs.checkpoint import CHECKPOINTS, read_checkpoint
 from wholepart.runs.migrations import Renames, in_stored_order, migrated_settings, migrated_tensors
@@ -42,6 +43,13 @@ def test_names_go_through_every_later_format(three_formats):
     assert migrated_settings("m", {"old": 5}, 3) == {"old": 5}
     assert in_stored_order("m", fast, ["f.w", "f.v", "c.y.w"], 1) == ["c.y.w", "f.w", "f.v"]
     assert in_stored_order("m", fast, ["f.w", "f.v", "c.y.w"], 2) == ["f.w", "f.v", "c.y.w"]
+
+
+@pytest.mark.parametrize("name", ["welis", "mulmon"])
+def test_a_small_run_of_format_4_keeps_the_published_recipe(name):
+    config = MODELS[name].preset("paper-small").restored(migrated_settings(name, {"networks": "paper"}, 4))
+    assert (config.optimiser, config.initialisation, config.curriculum_steps) == ("adam", "pytorch", 0)
+    assert getattr(config, "prior_width", 256) == 256
 
 
 def test_a_layered_model_that_a_user_added_is_migrated_too():

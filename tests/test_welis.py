@@ -9,6 +9,7 @@ import wholepart
 from wholepart import Cameras, InputError, Views
 from wholepart.models import MODELS
 from wholepart.models.rig import Rig
+from wholepart.models.slots.curriculum import neighbouring_views
 from wholepart.models.slots.fast.landmarks import Landmarks, triangulate
 from wholepart.models.slots.training import mean_over_iterations
 from wholepart.models.welis.config import PRESETS
@@ -53,10 +54,31 @@ def test_the_paper_recipe(paper):
 
 
 @pytest.mark.parametrize("name", ["welis", "mulmon"])
-def test_the_small_preset_changes_only_sizes_and_the_schedule(name):
+def test_the_small_preset_changes_only_what_its_doc_lists(name):
     whole, small = (asdict(MODELS[name].preset(preset)) for preset in ("paper", "paper-small"))
-    changed = {setting for setting in whole if whole[setting] != small[setting]} - {"geco_target"}
-    assert changed == {"resolution", "decoder_channels", "slots", "batch", "queries", "lr", "default_steps"}
+    changed = {setting for setting in whole if whole[setting] != small[setting]} - {"geco_target", "prior_width"}
+    sizes = {"resolution", "decoder_channels", "slots"}
+    schedule = {"max_observed", "queries", "default_steps", "curriculum_steps", "lr"}
+    assert changed == sizes | schedule | {"optimiser", "initialisation", "per_channel"}
+
+
+@pytest.mark.parametrize(("progress", "expected"), [(0.125, {9, 0, 1}), (0.4, {8, 9, 0, 1, 2}), (1, {*range(10)})])
+def test_the_curriculum_widens_round_the_first_view_and_keeps_the_random_order(clevr, progress, expected):
+    rig = Rig.of(clevr[:2].cameras, clevr[:2].cameras)
+    orders = [torch.randperm(10, generator=torch.Generator().manual_seed(seed)).tolist() for seed in (0, 1)]
+    chosen = neighbouring_views(Views.stack([clevr[i].select(order) for i, order in enumerate(orders)]), rig, progress)
+    for i, order in enumerate(orders):
+        kept = clevr[i].select([view for view in order if view in expected])
+        assert chosen.image[i].equal(kept.image)
+        assert chosen.cameras.pose[i].equal(kept.cameras.pose)
+
+
+def test_the_curriculum_takes_padding_last(clevr):
+    rig = Rig.of(clevr[:2].cameras, clevr[:2].cameras)
+    views = Views.stack([clevr[0].select([5]), clevr[1].select([5, 1, 4, 0])])
+    chosen = neighbouring_views(views, rig, 0)
+    assert chosen.valid.tolist() == [[True, False], [True, True]]
+    assert chosen.image[1].equal(clevr[1].select([1, 0]).image)
 
 
 def test_the_best_guess_refines_as_training_does_with_a_gradient_for_each_log_variance(clevr):

@@ -249,6 +249,8 @@ _WELIS3D_ON_LAB_TABLES = Renames(
     },
 )
 
+_PUBLISHED_RECIPE = {"curriculum_steps": 0, "optimiser": "adam", "initialisation": "pytorch"}
+
 STEPS: list[list[Renames]] = [
     [
         *_SINGLE_IMAGE_MODELS,
@@ -257,6 +259,7 @@ STEPS: list[list[Renames]] = [
     ],
     [_WELIS3D_ON_LAB_TABLES],
     [Renames("welis3d", added={"feature_resolution": 1 << 16})],
+    [Renames("welis", added=_PUBLISHED_RECIPE | {"prior_width": 256}), Renames("mulmon", added=_PUBLISHED_RECIPE)],
 ]
 """The first leads from format 1 to format 2, and so on."""
 

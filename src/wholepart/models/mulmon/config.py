@@ -16,5 +16,5 @@ class MulMONConfig(SlotConfig):
 PRESETS = {
     "fast": MulMONConfig(iterations=3),
     "paper": MulMONConfig(**PAPER, default_steps=300_000),
-    "paper-small": MulMONConfig(**(PAPER | SMALL), default_steps=30_000),
+    "paper-small": MulMONConfig(**(PAPER | SMALL)),
 }

@@ -4,7 +4,6 @@ For a fair comparison with our WeLIS, it has the same decoder, learned camera, s
 """
 
 from dataclasses import replace
-from typing import ClassVar
 
 import torch
 from jaxtyping import Bool, Float
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.distributions.mixtures import FittedMixture
 from wholepart.errors import InputError
-from wholepart.models.base import Recipe, Stage, Terms
+from wholepart.models.base import Stage, Terms
 from wholepart.models.mulmon.fast_networks import SlotInitialiser, WindowRefinementNetwork
 from wholepart.models.mulmon.fast_proposals import BlobProposals, unexplained_blobs
 from wholepart.models.mulmon.paper import Episode, LSTMState, MulMON, View
@@ -44,7 +43,6 @@ FITTED_CHUNK = 32  # scenes inferred at once
 class FastMulMON(MulMON):
     """The ``fast`` preset of ``mulmon``. It keeps equations M1 to M5, and replaces every network."""
 
-    recipe: ClassVar[Recipe] = "fast"
     decoder: PatchDecoder
 
     def build_networks(self) -> None:

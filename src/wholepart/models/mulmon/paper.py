@@ -13,17 +13,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
-from wholepart.models.base import Recipe, Stage, Terms
+from wholepart.models.base import Stage, Terms
 from wholepart.models.mulmon.config import MulMONConfig
 from wholepart.models.rig import Rig
 from wholepart.models.slots.decoder import Decode, ProjectedBroadcastDecoder
+from wholepart.models.slots.initialisation import initialise_as_he
 from wholepart.models.slots.model import Decoding, SlotModel
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
@@ -170,7 +170,6 @@ class MulMON(SlotModel):
     sequential = True
     mask_floor = MASK_FLOOR
     config: MulMONConfig
-    recipe: ClassVar[Recipe] = "paper"
     refinement_network: nn.Module
 
     def __init__(self, config: MulMONConfig, rig: Rig) -> None:
@@ -184,6 +183,8 @@ class MulMON(SlotModel):
         embedding = mlp(viewpoint_size, 128, viewpoint_size, activation=nn.ReLU)
         self.decoder = ProjectedBroadcastDecoder(self.config, viewpoint_size, self.size, embedding)
         self.refinement_network = RefinementNetwork(latent, self.size)
+        if self.config.initialisation == "he":
+            initialise_as_he(self, self.decoder, [self.refinement_network.head])
 
     # The generative model, equation M1.
 
@@ -277,7 +278,7 @@ class MulMON(SlotModel):
             [self],
             self.objective,
             batch=config.batch,
-            views=config.max_observed + config.queries,
+            views=self.views_in_a_step,
             share=1,
             lr=config.lr,
             recipe=self.recipe,
@@ -286,7 +287,7 @@ class MulMON(SlotModel):
         return [scenes]
 
     def objective(self, views: Views, step: int, progress: float) -> Terms:
-        return self.terms(self.episode(views), step)
+        return self.terms(self.episode(self.views_at(step, views)), step)
 
     def episode(self, views: Views) -> Episode:
         """Infers the slots from a random number of views, and decodes them in the queries."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from wholepart.models.config import Config, bounded
 
 ONLY_FAST = {"networks": ("fast",)}
+ONLY_PAPER = {"networks": ("paper",)}
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class SlotConfig(Config):
     adjustable: ClassVar = ("iterations", "temperature")
     requires: ClassVar[Mapping[str, Any]] = {
         **dict.fromkeys(("pixels", "pixel_price", "object_price"), ONLY_FAST),
-        "decoder_channels": {"networks": ("paper",)},
+        **dict.fromkeys(("decoder_channels", "optimiser", "initialisation", "curriculum_steps"), ONLY_PAPER),
     }
 
     networks: Literal["fast", "paper"] = "fast"
@@ -30,7 +31,7 @@ class SlotConfig(Config):
     sigma: float = bounded(0.1, 0.005, 1)
     """Standard deviation of a colour."""
     per_channel: bool = False
-    """Take the mixture for each colour channel apart, as MulMON does, instead of for whole pixels."""
+    """Take the mixture for each colour channel apart, as MulMON's code does, instead of for whole pixels."""
     iterations: int = bounded(5, 1, 64)
     """Decodings in iterative inference, with one update between each two."""
     max_observed: int = bounded(5, 1, 64)
@@ -41,6 +42,12 @@ class SlotConfig(Config):
     """Pixels scored in each view of a training step; 0 scores all (fast networks)."""
     viewpoint_noise: float = bounded(0.0, 0, 1)
     """Standard deviation of the noise on viewpoint vectors in training."""
+    curriculum_steps: int = bounded(0, 0, 10**9)
+    """Steps over which training widens from two neighbouring views to all; 0 begins with all (paper networks)."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """Adam with MulMON's slow decay, or Muon with a warm-up and a linear decay (paper networks)."""
+    initialisation: Literal["pytorch", "he"] = "pytorch"
+    """The first weights: PyTorch's own, as in MulMON's code, or He et al.'s, which learn sooner (paper networks)."""
     beta: float = bounded(0.02, 1e-4, 100)
     """Weight of the KL terms; with GECO, where it starts."""
     slot_beta: float = bounded(0.1, 0, 100)
@@ -70,13 +77,17 @@ PAPER: dict[str, Any] = {
     "temperature": 1.0,
 }
 
-# What `paper-small` changes in it, so that a CPU can train on `tabletop-small`: a width, the slots and the schedule.
+# What `paper-small` changes in it, so that a CPU can train on `tabletop-small`. docs/welis.md has the reasons.
 SMALL: dict[str, Any] = {
     "resolution": 32,  # That of the set, whose images would otherwise be enlarged.
     "decoder_channels": 16,
     "slots": 4,  # As published, one for each object of the fullest scene, and one for the background.
-    "batch": 4,
-    "max_observed": 4,
+    "per_channel": False,  # WeLIS's equation 2 as it is printed
+    "max_observed": 3,
     "queries": 3,  # Their term is a mean, so fewer of them leave the expected loss as it is.
-    "lr": 5e-4,
+    "default_steps": 8000,
+    "curriculum_steps": 3000,
+    "optimiser": "muon",
+    "lr": 6e-3,
+    "initialisation": "he",
 }

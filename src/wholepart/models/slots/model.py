@@ -9,9 +9,10 @@ from torch import Tensor
 
 from wholepart.cameras import Cameras
 from wholepart.images import fit_inside, resize
-from wholepart.models.base import Model
+from wholepart.models.base import Model, Recipe
 from wholepart.models.rig import Rig
 from wholepart.models.slots.config import SlotConfig
+from wholepart.models.slots.curriculum import CANDIDATE_VIEWS, neighbouring_views
 from wholepart.models.slots.decoder import SlotDecoder
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
@@ -46,6 +47,23 @@ class SlotModel(Model):
     @property
     def has_training_world(self) -> bool:
         return self.rig.viewpoint_rule is not None
+
+    @property
+    def recipe(self) -> Recipe:
+        if self.config.networks == "fast":
+            return "fast"
+        return "muon" if self.config.optimiser == "muon" else "paper"
+
+    @property
+    def views_in_a_step(self) -> int:
+        """The most views of a scene that a training step reads."""
+        used = self.config.max_observed + self.config.queries
+        return max(used, CANDIDATE_VIEWS) if self.config.curriculum_steps else used
+
+    def views_at(self, step: int, views: Views) -> Views:
+        """Those that the curriculum has reached."""
+        steps = self.config.curriculum_steps
+        return neighbouring_views(views, self.rig, step / steps) if steps else views
 
     def observe(self, views: Views, viewpoint_noise: float = 0.0) -> Observation:
         """A batch of views in the networks' terms."""

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
+from wholepart.errors import InputError
 from wholepart.models.config import bounded
-from wholepart.models.slots.config import PAPER, SMALL, SlotConfig
+from wholepart.models.slots.config import ONLY_PAPER, PAPER, SMALL, SlotConfig
 
 _WITH_A_PRIOR = {"prior": ("transformer", "mlp", "joint-mlp")}
 _TRAINED_SEPARATELY = {"prior_training": ("separate", "both")}
@@ -19,6 +20,7 @@ class WeLISConfig(SlotConfig):
         "geco_target": {"geco": (True,)},
         "prior_training": _WITH_A_PRIOR,
         "prior_components": _WITH_A_PRIOR,
+        "prior_width": _WITH_A_PRIOR | ONLY_PAPER,
         "prior_share": _WITH_A_PRIOR | _TRAINED_SEPARATELY,
         "slot_beta": _TRAINED_SEPARATELY,
     }
@@ -42,8 +44,15 @@ class WeLISConfig(SlotConfig):
     """Train the Structured Prior in a stage of its own, together with the rest, or first together and then alone."""
     prior_share: float = bounded(0.15, 0.01, 0.9)
     """That stage's part of the budget."""
+    prior_width: int = bounded(256, 8, 4096)
+    """Of the Structured Prior, whose feed-forward layers are four times as wide; a multiple of 8 (paper networks)."""
     prior_components: int = bounded(40, 1, 256)
     """Gaussians in the prior's mixture for each slot."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prior_width % 8:
+            raise InputError(f"the setting prior_width must be a multiple of 8, not {self.prior_width}")
 
     @property
     def has_prior_stage(self) -> bool:
@@ -66,4 +75,4 @@ PRESETS = {
     ),
 }
 # GECO's target is the error of `tabletop-small`'s true masks, each painted in its mean colour.
-PRESETS["paper-small"] = replace(PRESETS["paper"], **SMALL, default_steps=33_000, geco_target=0.003)
+PRESETS["paper-small"] = replace(PRESETS["paper"], **SMALL, prior_width=128, geco_target=0.003)

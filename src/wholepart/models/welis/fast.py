@@ -5,7 +5,6 @@ a peak of that map, and each slot is decoded round the point where its position 
 """
 
 from dataclasses import replace
-from typing import ClassVar
 
 import torch
 from jaxtyping import Float
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.errors import InputError
-from wholepart.models.base import Constraint, Model, Recipe, Stage, Terms
+from wholepart.models.base import Constraint, Model, Stage, Terms
 from wholepart.models.slots.fast.background import CODE_SIZE
 from wholepart.models.slots.fast.decoder import PatchDecoder
 from wholepart.models.slots.fast.training import expected_objects, foreground_pixels, object_area, preparatory_stages
@@ -41,7 +40,6 @@ NOISE_SAMPLES = 3  # global latents from N(0, I) that the prior is shown for eac
 class FastWeLIS(WeLIS):
     """The ``fast`` preset of ``welis``. It keeps equations 1 to 12, and replaces every network."""
 
-    recipe: ClassVar[Recipe] = "fast"
     max_observed_pixels = Model.max_observed_pixels
     decoder: PatchDecoder
     prior: ResidualStructuredPrior | None

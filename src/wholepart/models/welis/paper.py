@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
 
 import torch
 from jaxtyping import Bool, Float
@@ -21,9 +20,10 @@ from wholepart.distributions.flow import PlanarFlow, through_flow
 from wholepart.distributions.gaussian import Gaussian, mean_of_experts, product_of_experts
 from wholepart.distributions.mixtures import GaussianMixture
 from wholepart.errors import InputError
-from wholepart.models.base import Constraint, Recipe, Stage, Terms
+from wholepart.models.base import Constraint, Stage, Terms
 from wholepart.models.rig import Rig
 from wholepart.models.slots.decoder import ProjectedBroadcastDecoder
+from wholepart.models.slots.initialisation import initialise_as_he, narrow_gaussians
 from wholepart.models.slots.model import Decoding, SlotModel
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
@@ -107,8 +107,8 @@ class StructuredPrior(nn.Module):
     def __init__(
         self,
         config: WeLISConfig,
-        width: int = 256,
-        feed_forward: int = 1024,
+        width: int,
+        feed_forward: int,
         *,
         norm_first: bool = False,
         head_gain: float = 1.0,
@@ -187,7 +187,6 @@ class WeLIS(SlotModel):
 
     name = "welis"
     config: WeLISConfig
-    recipe: ClassVar[Recipe] = "paper"
     max_observed_pixels = 32 * 64**2  # Refinement keeps 21 MB of the broadcast decoder's activations for each view.
     global_encoder: nn.Module
     sequential_encoder: nn.Module
@@ -206,9 +205,13 @@ class WeLIS(SlotModel):
         self.sequential_encoder = SequentialEncoder(config.slots, config.latent, config.global_latent)
         self.refinement_network = RefinementNetwork(config.latent, config.global_latent)
         self.decoder = ProjectedBroadcastDecoder(config, viewpoint_size, self.size, nn.Identity())  # Table 7
+        if config.initialisation == "he":
+            heads = [self.global_encoder.head[-1], self.sequential_encoder.head]
+            initialise_as_he(self, self.decoder, heads)
+            narrow_gaussians(heads)
 
     def build_prior(self) -> StructuredPrior:
-        return StructuredPrior(self.config)
+        return StructuredPrior(self.config, self.config.prior_width, 4 * self.config.prior_width)
 
     # The generative model, equation 1: p(z^g) p(z | z^g) p(x | z, v).
 
@@ -311,7 +314,7 @@ class WeLIS(SlotModel):
             modules,
             self.objective,
             batch=config.batch,
-            views=config.max_observed + config.queries,
+            views=self.views_in_a_step,
             share=1 - prior_share,
             lr=config.lr,
             recipe=self.recipe,
@@ -327,7 +330,7 @@ class WeLIS(SlotModel):
         return Constraint(config.geco_target, rate, beta_range=(LEAST_BETA, max(1.0, config.beta)), delay=GECO_DELAY)
 
     def objective(self, views: Views, step: int, progress: float) -> Terms:
-        return self.terms(self.episode(views), step)
+        return self.terms(self.episode(self.views_at(step, views)), step)
 
     def episode(self, views: Views) -> Episode:
         """Infers the slots from a random number of views, and decodes them in those and in the queries."""
