@@ -15,7 +15,7 @@ from wholepart.models.rig import Rig
 # tabletop3d learns only from procedural scenes, so tests/test_tabletop3d.py holds it to this contract.
 FROM_IMAGES = {name: family for name, family in MODELS.items() if not family.model_class().learns_from_geometry}
 EVERY_PRESET = [(name, preset, {}) for name, family in FROM_IMAGES.items() for preset in family.presets]
-PRESETS = [case for case in EVERY_PRESET if case[1] != "paper-small"]  # That one has the code of `paper`.
+PRESETS = [case for case in EVERY_PRESET if case[1] != "paper-small"]  # test_welis.py has what that one adds.
 WELIS_VARIANTS = [
     {"flows": 0},
     {"experts": "mean"},

@@ -243,6 +243,8 @@ def test_noise_is_measured_and_filtered_and_an_outline_stays_sharp(deviation):
 def test_shapes_are_counted_under_heavy_noise(model, shapes):
     image = shapes.views(range(100)).image
     noisy = (image + 0.3 * torch.randn(image.shape, generator=torch.Generator().manual_seed(0))).clamp(0, 1)
+    truth = shapes.arrays(range(100), ["count"])["count"]
     with pytest.warns(wholepart.MisfitWarning):
-        count = model.infer(Views(noisy)).count.cpu().numpy()
-    assert (count == shapes.arrays(range(100), ["count"])["count"]).mean() >= 0.93
+        counts = [model.adjust(denoise=denoise).infer(Views(noisy)).count.cpu().numpy() for denoise in (True, False)]
+    filtered, unfiltered = ((count == truth).mean() for count in counts)
+    assert filtered >= 0.93 > unfiltered

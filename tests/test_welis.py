@@ -11,9 +11,11 @@ from wholepart.models import MODELS
 from wholepart.models.rig import Rig
 from wholepart.models.slots.curriculum import neighbouring_views
 from wholepart.models.slots.fast.landmarks import Landmarks, triangulate
+from wholepart.models.slots.model import SlotModel
 from wholepart.models.slots.training import mean_over_iterations
 from wholepart.models.welis.config import PRESETS
 from wholepart.models.welis.paper import WeLIS
+from wholepart.rendering.pixels import Pixels
 from wholepart.training.schedule import Budget, Position, learning_rate
 
 
@@ -62,15 +64,47 @@ def test_the_small_preset_changes_only_what_its_doc_lists(name):
     assert changed == sizes | schedule | {"optimiser", "initialisation", "per_channel"}
 
 
-@pytest.mark.parametrize(("progress", "expected"), [(0.125, {9, 0, 1}), (0.4, {8, 9, 0, 1, 2}), (1, {*range(10)})])
-def test_the_curriculum_widens_round_the_first_view_and_keeps_the_random_order(clevr, progress, expected):
+@pytest.mark.parametrize(("reach", "expected"), [(0.125, {9, 0, 1}), (0.4, {8, 9, 0, 1, 2}), (1, {*range(10)})])
+def test_the_curriculum_widens_round_the_first_view_and_keeps_the_random_order(clevr, reach, expected):
     rig = Rig.of(clevr[:2].cameras, clevr[:2].cameras)
     orders = [torch.randperm(10, generator=torch.Generator().manual_seed(seed)).tolist() for seed in (0, 1)]
-    chosen = neighbouring_views(Views.stack([clevr[i].select(order) for i, order in enumerate(orders)]), rig, progress)
+    chosen = neighbouring_views(Views.stack([clevr[i].select(order) for i, order in enumerate(orders)]), rig, reach)
     for i, order in enumerate(orders):
         kept = clevr[i].select([view for view in order if view in expected])
         assert chosen.image[i].equal(kept.image)
         assert chosen.cameras.pose[i].equal(kept.cameras.pose)
+
+
+@pytest.mark.parametrize("name", ["welis", "mulmon"])
+def test_a_short_run_of_the_small_preset_reaches_every_view_and_fine_tuning_skips_the_curriculum(
+    name, clevr, tmp_path, monkeypatch
+):
+    view_counts = []
+    training_views = SlotModel.training_views
+
+    def counted(self, views):
+        view_counts.append(views.num_views)
+        return training_views(self, views)
+
+    monkeypatch.setattr(SlotModel, "training_views", counted)
+    small = {"resolution": 8, "batch": 2, "iterations": 2} | ({"prior": "none"} if name == "welis" else {})
+    model = wholepart.train(name, clevr[:2], tmp_path / "run", preset="paper-small", steps=4, quiet=True, **small)
+    assert view_counts == [2, 6, 10, 10]
+    assert {stage.recipe for stage in model.stages()} == {"muon"}
+    wholepart.train(name, clevr[:2], tmp_path / "tuned", init=tmp_path / "run", steps=1, quiet=True)
+    assert view_counts[4:] == [model.config.max_observed + model.config.queries]
+
+
+@pytest.mark.parametrize("name", ["welis", "mulmon"])
+def test_under_hes_first_weights_the_viewpoint_reaches_the_image(name, clevr):
+    def spread_over_viewpoints(initialisation):
+        torch.manual_seed(0)
+        config = MODELS[name].preset("paper-small").changed({"initialisation": initialisation})
+        model = MODELS[name].model_class(config)(config, Rig.of(clevr[:1].cameras, clevr[:1].cameras)).eval()
+        decode = model.decoder.for_views(model.rig.viewpoint(clevr[:1].cameras), Pixels.grid(model.size, model.device))
+        return decode(torch.randn(1, 4, 16)).colour.std(1).mean()
+
+    assert spread_over_viewpoints("he") > 30 * spread_over_viewpoints("pytorch")
 
 
 def test_the_curriculum_takes_padding_last(clevr):

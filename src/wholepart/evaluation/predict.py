@@ -59,7 +59,8 @@ def predict(
         )
     else:
         jobs = _together(findings, scenes, observed, posterior_samples)
-        batches = results_of(jobs, pipelined=model.gains_by_pipelining and not scenes.is_large)
+        has_small_batches = len(scenes.batches()) > 1 and not scenes.is_large
+        batches = results_of(jobs, pipelined=model.gains_by_pipelining and has_small_batches)
     with closing(batches):
         write_scene_file(path, batches, len(scenes), scenes.num_views, size=scenes.size, named_after=scenes)
     findings.warn()

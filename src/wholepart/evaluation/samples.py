@@ -34,7 +34,8 @@ def write_samples(model: Model, count: int, seed: int, path: Target) -> None:
             for i, view in product(range(len(batch)), range(views)):
                 yield partial(scene_arrays, one := batch[i : i + 1], one.cameras.select([view]))
 
-    with closing(results_of(jobs(), pipelined=model.gains_by_pipelining and small)) as batches:
+    pipelined = model.gains_by_pipelining and small and count > SAMPLE_BATCH
+    with closing(results_of(jobs(), pipelined=pipelined)) as batches:
         write_scene_file(path, batches, count, views, size=model.rig.size)
 
 

@@ -1,5 +1,7 @@
 """The spatial broadcast decoder (Watters et al., 2019), as MulMON and WeLIS use it."""
 
+from contextlib import nullcontext
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -33,7 +35,8 @@ class BroadcastDecoder(nn.Module):
             from_code = from_code.bfloat16()
             from_grid = from_grid.bfloat16()
         at_once = max(1, CHUNK_VALUES // from_grid.numel()) if code.is_cpu else len(from_code)
-        with torch.autocast(code.device.type, torch.bfloat16, enabled=in_bfloat16):
+        # With autocast's cache, the chunks' gradients for a weight would be summed in bfloat16.
+        with torch.autocast(code.device.type, torch.bfloat16, cache_enabled=False) if in_bfloat16 else nullcontext():
             # The channels stay last in memory, for the values and for their gradients.
             maps = [
                 self.rest((part[:, None, None] + from_grid).permute(0, 3, 1, 2)) for part in from_code.split(at_once)

@@ -13,8 +13,8 @@ _FAST_AND_FLAT = {"networks": ("fast",), "textured": (False,)}
 class GMIOOConfig(LayeredConfig):
     """The settings of `GMIOO` and `FastGMIOO`."""
 
-    adjustable: ClassVar = ("slots", "iterations", "sharpen", "temperature")
-    requires: ClassVar = {"sharpen": _FAST_AND_FLAT, "collages": _FAST_AND_FLAT}
+    adjustable: ClassVar = ("slots", "iterations", "sharpen", "denoise", "temperature")
+    requires: ClassVar = dict.fromkeys(("sharpen", "denoise", "collages"), _FAST_AND_FLAT)
 
     networks: Literal["fast", "paper"] = "fast"
     """Which model and optimiser to use: the published ones, or our self-trained variant that learns in minutes."""
@@ -24,6 +24,8 @@ class GMIOOConfig(LayeredConfig):
     """Passes in which the objects are updated in turn, after the one that finds them."""
     sharpen: bool = True
     """Update each pixel of a shape from the image, after the last pass (fast networks, flat colours)."""
+    denoise: bool = True
+    """Filter the pixel noise out of an image before looking at it (fast networks, flat colours)."""
     latent: int = bounded(24, 4, 512)
     """Size of a shape's latent. The paper's networks give appearance and background the same size."""
     patch: int = bounded(24, 8, 128)
@@ -47,6 +49,7 @@ PRESETS = {
         default_steps=39_000,
         iterations=2,
         sharpen=False,
+        denoise=False,
         latent=32,
         patch=20,
         presence_beta=1.0,

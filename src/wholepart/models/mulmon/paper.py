@@ -287,7 +287,7 @@ class MulMON(SlotModel):
         return [scenes]
 
     def objective(self, views: Views, step: int, progress: float) -> Terms:
-        return self.terms(self.episode(self.views_at(step, views)), step)
+        return self.terms(self.episode(self.views_at(views, step, progress)), step)
 
     def episode(self, views: Views) -> Episode:
         """Infers the slots from a random number of views, and decodes them in the queries."""

@@ -45,9 +45,12 @@ class SlotConfig(Config):
     curriculum_steps: int = bounded(0, 0, 10**9)
     """Steps over which training widens from two neighbouring views to all; 0 begins with all (paper networks)."""
     optimiser: Literal["adam", "muon"] = "adam"
-    """Adam with MulMON's slow decay, or Muon with a warm-up and a linear decay (paper networks)."""
+    """Adam with MulMON's slow decay, or Muon with a warm-up and a linear decay (paper networks).
+
+    Change `lr` with it: about 2e-4 suits Adam, and 6e-3 Muon.
+    """
     initialisation: Literal["pytorch", "he"] = "pytorch"
-    """The first weights: PyTorch's own, as in MulMON's code, or He et al.'s, which learn sooner (paper networks)."""
+    """The first weights: PyTorch's own, as in MulMON's code, or He et al.'s with small outputs (paper networks)."""
     beta: float = bounded(0.02, 1e-4, 100)
     """Weight of the KL terms; with GECO, where it starts."""
     slot_beta: float = bounded(0.1, 0, 100)

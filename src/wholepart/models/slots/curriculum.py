@@ -14,17 +14,18 @@ from wholepart.views import Views
 
 FIRST_VIEWS = 2  # one to observe, and one to query
 CANDIDATE_VIEWS = 16  # of a scene are read in each step, to choose from
+LATEST_END = 0.5  # as a share of the stage. Under a short budget the curriculum is shortened to this.
 
 
-def neighbouring_views(views: Views, rig: Rig, progress: float) -> Views:
-    """Those of a batch that are nearest to the rig's first viewpoint, in their order. At a `progress` of 1, all."""
-    count = FIRST_VIEWS + int(progress * (views.num_views - FIRST_VIEWS))
-    if progress >= 1 or count >= views.num_views:
+def neighbouring_views(views: Views, rig: Rig, reach: float) -> Views:
+    """Those of a batch that are nearest to the rig's first viewpoint, in their order. At a `reach` of 1, all."""
+    count = FIRST_VIEWS + int(reach * max(0, views.num_views - FIRST_VIEWS))
+    if count >= views.num_views:
         return views
     viewpoint = rig.viewpoint(views.cameras)
     distance = (viewpoint - viewpoint.new_tensor(rig.remembered["viewpoint"][0])).norm(dim=-1)  # (B, V)
     nearest = distance.masked_fill(~views.valid, torch.inf).topk(count, largest=False).indices.sort().values
     scene = torch.arange(len(nearest), device=nearest.device)[:, None]
     chosen = copy.copy(views)
-    chosen.all_cameras = None
+    chosen.all_cameras = None  # They have other views than these, so `nearest` does not index them.
     return chosen.map(lambda tensor: tensor[scene, nearest])

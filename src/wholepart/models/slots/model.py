@@ -12,7 +12,7 @@ from wholepart.images import fit_inside, resize
 from wholepart.models.base import Model, Recipe
 from wholepart.models.rig import Rig
 from wholepart.models.slots.config import SlotConfig
-from wholepart.models.slots.curriculum import CANDIDATE_VIEWS, neighbouring_views
+from wholepart.models.slots.curriculum import CANDIDATE_VIEWS, LATEST_END, neighbouring_views
 from wholepart.models.slots.decoder import SlotDecoder
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
@@ -55,15 +55,21 @@ class SlotModel(Model):
         return "muon" if self.config.optimiser == "muon" else "paper"
 
     @property
+    def has_curriculum(self) -> bool:
+        """A model that is fine-tuned knows every viewpoint already, and would forget those that were left out."""
+        return self.config.curriculum_steps > 0 and self.config.networks == "paper" and not self.is_fine_tuned
+
+    @property
     def views_in_a_step(self) -> int:
         """The most views of a scene that a training step reads."""
         used = self.config.max_observed + self.config.queries
-        return max(used, CANDIDATE_VIEWS) if self.config.curriculum_steps else used
+        return max(used, CANDIDATE_VIEWS) if self.has_curriculum else used
 
-    def views_at(self, step: int, views: Views) -> Views:
-        """Those that the curriculum has reached."""
-        steps = self.config.curriculum_steps
-        return neighbouring_views(views, self.rig, step / steps) if steps else views
+    def views_at(self, views: Views, step: int, progress: float) -> Views:
+        """Those that the curriculum has reached, at a step and a `progress` of the stage."""
+        if not self.has_curriculum:
+            return views
+        return neighbouring_views(views, self.rig, max(step / self.config.curriculum_steps, progress / LATEST_END))
 
     def observe(self, views: Views, viewpoint_noise: float = 0.0) -> Observation:
         """A batch of views in the networks' terms."""

@@ -205,7 +205,7 @@ class WeLIS(SlotModel):
         self.sequential_encoder = SequentialEncoder(config.slots, config.latent, config.global_latent)
         self.refinement_network = RefinementNetwork(config.latent, config.global_latent)
         self.decoder = ProjectedBroadcastDecoder(config, viewpoint_size, self.size, nn.Identity())  # Table 7
-        if config.initialisation == "he":
+        if config.initialisation == "he":  # The flow and the Structured Prior are built later, and keep their own.
             heads = [self.global_encoder.head[-1], self.sequential_encoder.head]
             initialise_as_he(self, self.decoder, heads)
             narrow_gaussians(heads)
@@ -330,7 +330,7 @@ class WeLIS(SlotModel):
         return Constraint(config.geco_target, rate, beta_range=(LEAST_BETA, max(1.0, config.beta)), delay=GECO_DELAY)
 
     def objective(self, views: Views, step: int, progress: float) -> Terms:
-        return self.terms(self.episode(self.views_at(step, views)), step)
+        return self.terms(self.episode(self.views_at(views, step, progress)), step)
 
     def episode(self, views: Views) -> Episode:
         """Infers the slots from a random number of views, and decodes them in those and in the queries."""

@@ -60,7 +60,7 @@ class FastGMIOO(LayeredModel):
 
     def _without_noise(self, image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
         """A fine texture cannot be told from noise, so only images of flat colours are filtered."""
-        return image if self.config.textured else denoised(image)
+        return denoised(image) if self.config.denoise and not self.config.textured else image
 
     # Inference.
 
