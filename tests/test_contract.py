@@ -93,7 +93,7 @@ def test_every_parameter_gets_a_finite_non_zero_gradient(case, views):
         parameters = [parameter for module in stage.modules for parameter in module.parameters()]
         optimiser = torch.optim.Adam(parameters, 1e-3)
         for step in range(3):
-            terms = stage.objective(views, 1000 + step, 0.9)
+            terms = stage.terms(views, 1000 + step, 0.9)
             model.zero_grad()
             (terms.loss + (0 if terms.kl is None else terms.kl)).backward()
             optimiser.step()
@@ -118,7 +118,7 @@ def test_an_image_two_pixels_high_is_taken(case, views):
         if stage.begin:
             with torch.no_grad():
                 stage.begin(strip)
-        assert stage.objective(strip, 1000, 0.9).loss.isfinite()
+        assert stage.terms(strip, 1000, 0.9).loss.isfinite()
     assert model.infer(strip).render().image.shape == strip.image.shape
 
 

@@ -45,16 +45,15 @@ def test_each_view_starts_from_the_posterior_of_the_one_before(clevr, monkeypatc
     assert (both - first).abs().max() > 0.01
 
 
-def test_the_objective_weights_views_and_decodings_as_the_official_code_does(clevr, monkeypatch):
+def test_the_objective_weights_views_and_decodings_as_the_official_code_does(clevr):
     model = build(clevr, resolution=8, iterations=3)
-    monkeypatch.setattr(model, "random_observed_count", lambda views: 2)
-    episode = model.episode(clevr[:1].select([0, 2, 4, 6]))
+    episode = model.episode(model.observe(clevr[:1].select([0, 2, 4, 6])), 2)
     expected = episode.queries.nll.mean()
     for t, iterations in enumerate(episode.iterations, 1):
         for i, iteration in enumerate(iterations, 1):
             expected = expected + 2 * t / (2 * 3) * 2 * i / (3 * 4) * (iteration.decoding.nll + iteration.kl).sum()
         assert iterations[0].kl == 0
-    terms = model.terms(episode, step=0)
+    terms = model.terms(episode, ramp=0.0)
     assert [len(iterations) for iterations in episode.iterations] == [3, 3]
     torch.testing.assert_close(terms.loss + terms.kl, expected)
 

@@ -57,6 +57,10 @@ def summary(gradients):
     return np.array(rows)
 
 
+def in_float64(views):
+    return views.map(lambda field: field.double() if field.is_floating_point() else field)
+
+
 def assert_same_gradients(model, expected, tolerance):
     found = summary({name: parameter.grad for name, parameter in model.named_parameters()})
     lengths = expected[:, :1]
@@ -82,8 +86,9 @@ def test_mulmon_has_the_official_posterior_loss_and_gradients(restart_noise, mon
     model = build("mulmon", views, **MULMON)
     monkeypatch.setattr(model, "random_observed_count", lambda views: OBSERVED)
     restart_noise()
-    episode = model.episode(views.map(lambda field: field.double() if field.is_floating_point() else field))
-    terms = model.terms(episode, step=0)
+    observation, observed, ramp = model.prepare(in_float64(views), step=0, progress=0)
+    episode = model.episode(observation, observed)
+    terms = model.terms(episode, ramp)
     (terms.loss + terms.kl).backward()
 
     layers = episode.iterations[-1][-1].decoding.layers
@@ -98,7 +103,9 @@ def test_gmioo_has_the_official_layers_losses_and_gradients(restart_noise):
     stored = dict(np.load(STORED / "gmioo.npz"))
     views = Views(stored["image"])
     model = build("gmioo", views)
-    image = model.images(views).double()
+    views = in_float64(views)
+    image = model.images(views)
+    (stage,) = model.stages()
     restart_noise()
     with torch.no_grad():
         passes = model.posteriors(image, sample=True)
@@ -114,10 +121,10 @@ def test_gmioo_has_the_official_layers_losses_and_gradients(restart_noise):
     # The official code reports the negative ELBO, whichever error it descends. Ours ends as that, but for a constant.
     restart_noise()
     with torch.no_grad():
-        loss = model.objective(image, step=0, progress=1).loss + model.gaussian_nll(torch.zeros(2), image).mean()
+        loss = stage.terms(views, step=0, progress=1).loss + model.gaussian_nll(torch.zeros(2), image).mean()
     assert loss.item() == pytest.approx(stored["loss"].item(), rel=1e-5)
 
     for progress in PROGRESS:
         restart_noise()
-        model.objective(image, step=0, progress=progress).loss.backward()
+        stage.terms(views, step=0, progress=progress).loss.backward()
     assert_same_gradients(model, stored["gradients"], 1e-3)

@@ -135,14 +135,13 @@ def test_a_run_is_not_replaced_or_changed_by_surprise(data, arrays, tmp_path):
 
 
 def test_a_non_finite_loss_never_reaches_a_checkpoint(data, tmp_path, monkeypatch, capsys):
-    original, poisoned = WeLIS.objective, {2}
+    original, poisoned = WeLIS.prepare, {2}
 
-    def objective(model, views, step, progress):
-        terms = original(model, views, step, progress)
-        terms.loss = terms.loss * (torch.nan if step in poisoned else 1)
-        return terms
+    def prepare(model, views, step, progress):
+        observation, observed, ramp = original(model, views, step, progress)
+        return observation, observed, torch.nan if step in poisoned else ramp
 
-    monkeypatch.setattr(WeLIS, "objective", objective)
+    monkeypatch.setattr(WeLIS, "prepare", prepare)
     wholepart.train("welis", data, tmp_path / "once", steps=10, **TINY | {"quiet": False})
     assert capsys.readouterr().err.count("was skipped") == 1
 

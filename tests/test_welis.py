@@ -80,13 +80,13 @@ def test_a_short_run_of_the_small_preset_reaches_every_view_and_fine_tuning_skip
     name, clevr, tmp_path, monkeypatch
 ):
     view_counts = []
-    training_views = SlotModel.training_views
+    random_observed_count = SlotModel.random_observed_count
 
     def counted(self, views):
         view_counts.append(views.num_views)
-        return training_views(self, views)
+        return random_observed_count(self, views)
 
-    monkeypatch.setattr(SlotModel, "training_views", counted)
+    monkeypatch.setattr(SlotModel, "random_observed_count", counted)
     small = {"resolution": 8, "batch": 2, "iterations": 2} | ({"prior": "none"} if name == "welis" else {})
     model = wholepart.train(name, clevr[:2], tmp_path / "run", preset="paper-small", steps=4, quiet=True, **small)
     assert view_counts == [2, 6, 10, 10]
@@ -135,8 +135,8 @@ def test_joint_training_first_differs_from_separate_training_only_by_the_slots_k
     assert joint.prior in joint.stages()[-2].modules
 
     with torch.no_grad():
-        episode = joint.episode(views)
-        a, b = (model.terms(episode, step=1000) for model in (apart, joint))
+        episode = joint.episode(joint.observe(views), 2)
+        a, b = (model.terms(episode, ramp=1.0) for model in (apart, joint))
     assert a.loss == b.loss
     assert a.kl == episode.posterior.of_global.kl.mean() < b.kl
 

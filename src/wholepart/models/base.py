@@ -30,6 +30,8 @@ from wholepart.views import Views
 LEAST_VIEW_LIMIT = 16  # A model takes this many views at any resolution.
 
 Recipe = Literal["fast", "muon", "paper", "plain"]
+Weight = float | Tensor
+"""Of a term of a loss, if it changes from step to step."""
 Sampler = Callable[[], Scene]
 """Gives another sample from the posterior of a batch."""
 DOUBTFUL = 0.75  # of its limit. A scene with a greater error is also tried in other placements.
@@ -65,12 +67,8 @@ class Stage:
 
     name: str
     modules: list[nn.Module]
-    objective: Callable[[Any, int, float], Terms]
-    """Takes a batch, the stage's step, and its progress in [0, 1).
-
-    The batch is `Views` whose valid views come first, in random order; or, if the model `learns_from_geometry`, a list
-    of `ProceduralScene`.
-    """
+    objective: Callable[..., Terms]
+    """Takes what `prepare` gives."""
     batch: int
     views: int
     """The most views of a scene that the objective uses."""
@@ -88,6 +86,21 @@ class Stage:
     """Called with a large batch before the first step and after the last, to measure the data."""
     preparatory: bool = False
     """Left out when fine-tuning."""
+    prepare: Callable[[Any, int, float], tuple[Any, ...]] = lambda batch, step, progress: (batch, step, progress)
+    """From a batch, the stage's step, and its progress in [0, 1), to the objective's arguments. By default those three.
+
+    The batch is `Views` whose valid views come first, in random order; or, if the model `learns_from_geometry`, a list
+    of `ProceduralScene`.
+    """
+    is_static: bool = False
+    """Whether the objective's operations depend only on the shapes of its tensors and on its whole numbers.
+
+    A GPU then replays them from a recording, in which a float arrives as a tensor. So the objective must neither read a
+    tensor's values into Python, nor make a tensor from Python's, nor use the CPU's random numbers.
+    """
+
+    def terms(self, batch: Any, step: int, progress: float) -> Terms:
+        return self.objective(*self.prepare(batch, step, progress))
 
 
 @dataclass

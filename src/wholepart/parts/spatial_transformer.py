@@ -21,7 +21,7 @@ class AttentionWindow:
     @staticmethod
     def of_pose(pose: Float[Tensor, "B 4"], size: tuple[int, int], cells: int) -> "AttentionWindow":
         """As in AIR and GMIOO: a shift before tanh and a scale before a sigmoid, on a corner-aligned grid."""
-        span = pose.new_tensor([size[1] - 1, size[0] - 1])
+        span = _pair(size[1] - 1, size[0] - 1, like=pose)
         return AttentionWindow((pose[:, :2].tanh() + 1) * span / 2, pose[:, 2:].sigmoid() * span / (cells - 1), cells)
 
     def detach(self) -> "AttentionWindow":
@@ -29,7 +29,7 @@ class AttentionWindow:
 
     def crop(self, maps: Float[Tensor, "B C H W"]) -> Float[Tensor, "B C cells cells"]:
         in_pixels = torch.addcmul(self.centre[..., None], self.step[..., None], self._offsets())  # (B, 2, cells)
-        u, v = ((2 * in_pixels + 1) / in_pixels.new_tensor([[maps.shape[3]], [maps.shape[2]]]) - 1).unbind(1)
+        u, v = ((2 * in_pixels + 1) / _pair(maps.shape[3], maps.shape[2], like=in_pixels)[:, None] - 1).unbind(1)
         uv = torch.stack(torch.broadcast_tensors(u[:, None], v[:, :, None]), -1)
         return grid_sample(maps, uv, align_corners=False)
 
@@ -46,3 +46,8 @@ class AttentionWindow:
 
     def _offsets(self) -> Float[Tensor, " cells"]:
         return torch.arange(self.cells, device=self.centre.device) - (self.cells - 1) / 2
+
+
+def _pair(x: int, y: int, *, like: Tensor) -> Float[Tensor, " 2"]:
+    """Made on the device, since a GPU would wait for a copy from Python, and could not record it."""
+    return torch.linspace(x, y, 2, dtype=like.dtype, device=like.device)

@@ -69,11 +69,9 @@ class Feed:
         """Of the scenes that are trained on. They differ, if there are so many."""
         return self._trained[rng.choice(len(self._trained), count, replace=count > len(self._trained))].tolist()
 
-    def training_batch(
-        self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device
-    ) -> Any:
-        """What the stage's objective takes, for one process."""
-        return self.batch(stage.batch, stage.views, rng, rank, processes).to(device)
+    def training_batch(self, stage: Stage, rng: np.random.Generator, rank: int, processes: int) -> Any:
+        """What the stage's `prepare` takes, for one process."""
+        return self.batch(stage.batch, stage.views, rng, rank, processes)
 
     def large_batch(self, views: int, rng: np.random.Generator) -> Views:
         """The scenes that a stage measures its data on."""
@@ -152,6 +150,6 @@ class ProceduralFeed(Feed):
         self.generator = scenes
 
     def training_batch(
-        self, stage: Stage, rng: np.random.Generator, rank: int, processes: int, device: torch.device
+        self, stage: Stage, rng: np.random.Generator, rank: int, processes: int
     ) -> list[ProceduralScene]:
         return [self.generator.draw_scene(own) for own in rng.spawn(stage.batch * processes)[rank::processes]]

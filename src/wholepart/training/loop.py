@@ -4,20 +4,27 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from wholepart.models.base import Model, Stage
 from wholepart.randomness import seeded
 from wholepart.training.feed import Feed
 from wholepart.training.geco import Geco
+from wholepart.training.gradients import Gradients, ReplayedGradients
 from wholepart.training.monitor import Monitor
 from wholepart.training.processes import Processes
 from wholepart.training.schedule import GRADIENT_NORM, Budget, learning_rate, make_optimiser
 from wholepart.training.state import State
 from wholepart.views import Views
+
+Draw = tuple[Any, int]
+"""A step's batch, and the seed of its noise."""
 
 CHECKPOINT_SECONDS = 60.0
 MAX_SKIPS = 20  # non-finite steps in a row before giving up
@@ -65,10 +72,14 @@ class Loop:
         optimiser.load_state_dict({**optimiser.state_dict(), "state": state.take_moments(self.model, optimiser)})
         if not at.stage_step:  # start-up and measuring come out of the whole budget, not out of this stage's share
             at.seconds = at.stage_start_seconds = self._clock()[0]
+        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        is_replayed = stage.is_static and self.processes.device.type == "cuda"
+        gradients = (ReplayedGradients if is_replayed else Gradients)(stage, parameters)
+        draw = lru_cache(1)(partial(self._draw, stage))
         skips = 0
         saved = at.seconds
         while (progress := self.budget.stage_progress(self.stages, at)) < 1:
-            values = self._step(stage, optimiser, progress)
+            values = self._step(stage, gradients, optimiser, draw, progress)
             skips = 0 if values else skips + 1
             if skips >= MAX_SKIPS:
                 raise _diverged(skips, at.step)
@@ -91,28 +102,34 @@ class Loop:
         clock = torch.tensor([time.monotonic() - self.started, self.interrupted()], dtype=torch.float64)
         return self.processes.mean(clock).tolist()
 
-    def _step(self, stage: Stage, optimiser: torch.optim.Optimizer, progress: float) -> dict[str, float]:
+    def _draw(self, stage: Stage, step: int) -> Draw:
+        rng = np.random.default_rng([self.seed, step])
+        batch = self.feed.training_batch(stage, rng, self.processes.rank, self.processes.count)
+        return batch, int(rng.integers(2**62)) + self.processes.rank
+
+    def _step(
+        self, stage: Stage, gradients: Gradients, optimiser: Optimizer, draw: Callable[[int], Draw], progress: float
+    ) -> dict[str, float]:
         """Takes one step and gives its figures, or gives none if it was not finite and changed nothing."""
         at = self.state.position
         geco = self.state.geco
         processes = self.processes
-        rng = np.random.default_rng([self.seed, at.step])
-        batch = self.feed.training_batch(stage, rng, processes.rank, processes.count, processes.device)
-        beta = stage.beta if geco is None else geco.beta
+        batch, seed = draw(at.step)
+        batch = batch.to(processes.device) if isinstance(batch, Views) else batch
+        beta = float(stage.beta) if geco is None else geco.beta
         lr = learning_rate(stage, at.stage_step, progress)
-        with seeded(int(rng.integers(2**62)) + processes.rank, processes.device):
-            terms = stage.objective(batch, at.stage_step, progress)
-        loss = terms.loss if terms.kl is None else terms.loss + beta * terms.kl
-        optimiser.zero_grad()
-        loss.backward()
-        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        with seeded(seed, processes.device):
+            terms = gradients(stage.prepare(batch, at.stage_step, progress), beta)
+        if isinstance(gradients, ReplayedGradients):
+            draw(at.step + 1)  # It is read while the GPU works, and `draw` keeps it.
+        parameters = gradients.parameters
         self._share_gradients(parameters)
         norm = torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM[stage.recipe], foreach=True)
 
-        figures = {"loss": loss, "gradient_norm": norm, "kl": terms.kl, "error": terms.error}
+        figures = {"loss": terms.loss, "gradient_norm": norm, "kl": terms.kl, "error": terms.error}
         shared = {name: value for name, value in figures.items() if value is not None}
         # Which notes there are depends on the batch, so they stay each process's own.
-        numbers = torch.stack([*processes.mean(torch.stack(list(shared.values())).detach()), *terms.notes.values()])
+        numbers = torch.stack([*processes.mean(torch.stack(list(shared.values()))), *terms.notes.values()])
         values = dict(zip([*shared, *terms.notes], numbers.tolist(), strict=True))
         if not all(math.isfinite(values[name]) for name in shared):
             return {}

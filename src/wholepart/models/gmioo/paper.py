@@ -17,7 +17,7 @@ from torch.nn.functional import mse_loss, softplus
 
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.distributions.stick_breaking import stick_breaking_kl
-from wholepart.models.base import Stage, Terms
+from wholepart.models.base import Stage, Terms, Weight
 from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.layered.model import Found, LayeredModel
 from wholepart.models.layered.scene import Stack
@@ -362,17 +362,19 @@ class GMIOO(LayeredModel):
     # The loss.
 
     def stages(self) -> list[Stage]:
-        return [self.object_stage([self], self.objective, recipe="plain")]
+        return [self.object_stage([self], self.objective, prepare=self.prepare, is_static=True, recipe="plain")]
 
-    def objective(self, image: Float[Tensor, "B 3 H W"], step: int, progress: float) -> Terms:
-        """Equation G9, averaged over the passes.
+    def prepare(self, views: Views, step: int, progress: float) -> tuple[Float[Tensor, "B 3 H W"], float, float]:
+        """The images, and the two weights of the loss.
 
         In the first half of training, the background is held near the image's mean colour. In the second half, the
         blended image's error gives way to the expected error, so that the loss ends as the negative ELBO.
         """
+        return self.images(views), max(0.0, 1.0 - 2 * progress), max(0.0, 2 * progress - 1.0)
+
+    def objective(self, image: Float[Tensor, "B 3 H W"], background_weight: Weight, expected_weight: Weight) -> Terms:
+        """Equation G9, averaged over the passes."""
         config = self.config
-        background_weight = max(0.0, 1 - 2 * progress)
-        expected_weight = max(0.0, 2 * progress - 1)
         mean_colour = image.mean((2, 3), keepdim=True)
         losses = []
         for posterior in self.posteriors(image, sample=True):

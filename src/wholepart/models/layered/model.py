@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -83,25 +83,20 @@ class LayeredModel(Model):
         """The first view of each scene, at the model's resolution."""
         return resize(views.image[:, 0].movedim(-1, 1), self.working_size(views.size)).contiguous()
 
-    def object_stage(
-        self, modules: list[nn.Module], objective: Callable[[Tensor, int, float], Terms], **more: Any
-    ) -> Stage:
+    def object_stage(self, modules: list[nn.Module], objective: Callable[..., Terms], **more: Any) -> Stage:
         """The main stage of training, whose `objective` takes `images`. At its end the ex-post priors are fitted."""
-
-        def on_views(views: Views, step: int, progress: float) -> Terms:
-            return objective(self.images(views), step, progress)
-
-        return Stage(
+        stage = Stage(
             "objects",
             modules,
-            on_views,
+            objective,
             batch=self.config.batch,
             views=1,
             share=1.0,
             lr=self.config.lr,
             end=self._fit_ex_post_priors,
-            **more,
+            prepare=lambda views, step, progress: (self.images(views), step, progress),
         )
+        return replace(stage, **more)
 
     def gaussian_nll(self, squared_error: Float[Tensor, " B"], image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, " B"]:
         """The negative log-likelihood of images that are predicted with this sum of squared errors."""

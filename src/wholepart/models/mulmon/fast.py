@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.distributions.mixtures import FittedMixture
 from wholepart.errors import InputError
-from wholepart.models.base import Stage, Terms
+from wholepart.models.base import Stage, Terms, Weight
 from wholepart.models.mulmon.fast_networks import SlotInitialiser, WindowRefinementNetwork
 from wholepart.models.mulmon.fast_proposals import BlobProposals, unexplained_blobs
 from wholepart.models.mulmon.paper import Episode, LSTMState, MulMON, View
@@ -22,7 +22,6 @@ from wholepart.models.slots.fast.patches import PRESENCE, presence_logit
 from wholepart.models.slots.fast.training import expected_objects, foreground_pixels, object_area, preparatory_stages
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
-from wholepart.models.slots.training import ramp_at
 from wholepart.parts.layers import mean_over_views
 from wholepart.rendering.pixels import Pixels
 from wholepart.views import Views
@@ -132,7 +131,7 @@ class FastMulMON(MulMON):
         """All queries share one, since this decoder takes the same slots for every view."""
         return super().query_samples(slots, queries)[:, 0]
 
-    def terms(self, episode: Episode, step: int) -> Terms:
+    def terms(self, episode: Episode, ramp: Weight) -> Terms:
         """The paper's, and equation M6's penalties, so that spare slots switch off and codes stay compact."""
         config = self.config
         area = episode.over_views(episode.of_each_view(lambda one: object_area(one.decoding)[:, 0]))
@@ -143,8 +142,8 @@ class FastMulMON(MulMON):
             + config.object_price * expected_objects(episode.slots.mean)
             + config.slot_beta * episode.slots.kl().sum(1)
         )
-        terms = super().terms(episode, step)
-        return replace(terms, loss=terms.loss + ramp_at(step) * penalty.mean())
+        terms = super().terms(episode, ramp)
+        return replace(terms, loss=terms.loss + ramp * penalty.mean())
 
     def _fit_ex_post_priors(self, views: Views) -> None:
         views = views.select(range(min(FITTED_VIEWS, views.num_views)))

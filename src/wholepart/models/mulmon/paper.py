@@ -19,7 +19,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from wholepart.distributions.gaussian import Gaussian
-from wholepart.models.base import Stage, Terms
+from wholepart.models.base import Stage, Terms, Weight
 from wholepart.models.mulmon.config import MulMONConfig
 from wholepart.models.rig import Rig
 from wholepart.models.slots.decoder import Decode, ProjectedBroadcastDecoder
@@ -283,15 +283,16 @@ class MulMON(SlotModel):
             lr=config.lr,
             recipe=self.recipe,
             beta=config.beta,
+            prepare=self.prepare,
+            is_static=config.networks == "paper",
         )
         return [scenes]
 
-    def objective(self, views: Views, step: int, progress: float) -> Terms:
-        return self.terms(self.episode(self.views_at(views, step, progress)), step)
+    def objective(self, observation: Observation, count: int, ramp: Weight) -> Terms:
+        return self.terms(self.episode(observation, count), ramp)
 
-    def episode(self, views: Views) -> Episode:
-        """Infers the slots from a random number of views, and decodes them in the queries."""
-        observation, count = self.training_views(views)
+    def episode(self, observation: Observation, count: int) -> Episode:
+        """Infers the slots from the first `count` views, and decodes them in the others, the queries."""
         observed = observation.select(slice(count))
         queries = observation.select(slice(count, None))
         slots, iterations = self.posterior(observed, training=True)
@@ -306,7 +307,7 @@ class MulMON(SlotModel):
         """Every query gets a sample of its own."""
         return Gaussian.of(slots.parameters[:, None].expand(-1, queries, -1, -1)).sample()
 
-    def terms(self, episode: Episode, step: int) -> Terms:
+    def terms(self, episode: Episode, ramp: Weight) -> Terms:
         """Equation M4. The training loop multiplies the KL by beta, which is 1 in the source."""
         nll = episode.of_each_view(lambda one: one.decoding.nll[:, 0])
         loss = episode.over_views(nll)

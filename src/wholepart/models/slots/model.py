@@ -16,6 +16,7 @@ from wholepart.models.slots.curriculum import CANDIDATE_VIEWS, LATEST_END, neigh
 from wholepart.models.slots.decoder import SlotDecoder
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
+from wholepart.models.slots.training import ramp_at
 from wholepart.rendering.low_rank import cauchy_loss
 from wholepart.rendering.mixture import Layers, log_normaliser
 from wholepart.rendering.pixels import Pixels, all_pixels
@@ -89,11 +90,12 @@ class SlotModel(Model):
         most = max(1, views.num_views - 1) if self.config.queries else views.num_views
         return int(torch.randint(1, min(self.config.max_observed, most) + 1, ()))
 
-    def training_views(self, views: Views) -> tuple[Observation, int]:
-        """The views of a training step, and how many of them are observed. The others are the queries."""
+    def prepare(self, views: Views, step: int, progress: float) -> tuple[Observation, int, float]:
+        """The views of a training step, how many of them are observed, and `ramp_at`. The other views are queries."""
+        views = self.views_at(views, step, progress)
         observed = self.random_observed_count(views)
         used = views.select(range(min(views.num_views, observed + self.config.queries)))
-        return self.observe(used, self.config.viewpoint_noise), observed
+        return self.observe(used, self.config.viewpoint_noise), observed, ramp_at(step)
 
     def pixels(self, observation: Observation, *, training: bool) -> Pixels:
         """The pixels on which refinement and the objective compute the likelihood."""

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from wholepart.tensors import Bundle
 
-@dataclass
-class Observation:
+
+@dataclass(repr=False, eq=False)
+class Observation(Bundle):
     """A batch of views at the model's resolution."""
 
     image: Float[Tensor, "B V 3 H W"]
@@ -17,6 +19,10 @@ class Observation:
     """The image less its background, if that has been subtracted."""
     background_code: Float[Tensor, "B V C"] | None = None
     """Of the background that was subtracted."""
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.valid)
 
     @property
     def num_views(self) -> int:

@@ -11,8 +11,8 @@ RAMP_STEPS = 400
 
 def mean_over_iterations(losses: Sequence[Float[Tensor, "*batch"]]) -> Float[Tensor, "*batch"]:
     """WeLIS's equation 9: the loss of decoding i = 0 ... L - 1 has the weight 2 (i + 1) / (L (L + 1))."""
-    count = len(losses)
-    weights = losses[0].new_tensor([2 * (i + 1) / (count * (count + 1)) for i in range(count)])
+    rank = torch.arange(1, len(losses) + 1, dtype=losses[0].dtype, device=losses[0].device)
+    weights = rank / rank.sum()
     return (torch.stack(list(losses), -1) * weights).sum(-1)
 
 

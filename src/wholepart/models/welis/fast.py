@@ -12,12 +12,12 @@ from torch import Tensor
 
 from wholepart.distributions.gaussian import Gaussian
 from wholepart.errors import InputError
-from wholepart.models.base import Constraint, Model, Stage, Terms
+from wholepart.models.base import Constraint, Model, Stage, Terms, Weight
 from wholepart.models.slots.fast.background import CODE_SIZE
 from wholepart.models.slots.fast.decoder import PatchDecoder
 from wholepart.models.slots.fast.training import expected_objects, foreground_pixels, object_area, preparatory_stages
 from wholepart.models.slots.observation import Observation
-from wholepart.models.slots.training import RAMP_STEPS, ramp_at
+from wholepart.models.slots.training import RAMP_STEPS
 from wholepart.models.welis.fast_networks import (
     AnchorGlobalEncoder,
     GatedRefinementNetwork,
@@ -94,30 +94,34 @@ class FastWeLIS(WeLIS):
         lowest, highest = (factor * self.config.beta for factor in BETA_RANGE)
         return replace(paper, rate=GECO_SPEED * paper.rate, beta_range=(lowest, highest), delay=RAMP_STEPS)
 
-    def terms(self, episode: Episode, step: int) -> Terms:
+    def terms(self, episode: Episode, ramp: Weight) -> Terms:
         """The paper's, and sparsity penalties on the objects' area and number, so that spare slots switch off."""
         posterior = episode.posterior
         objects = (expected_objects(Gaussian.of(posterior.initial).mean) + expected_objects(posterior.slots.mean)) / 2
         penalty = self.config.pixel_price * episode.total(object_area) + self.config.object_price * objects
-        terms = super().terms(episode, step)
-        return replace(terms, loss=terms.loss + ramp_at(step) * penalty.mean())
+        terms = super().terms(episode, ramp)
+        return replace(terms, loss=terms.loss + ramp * penalty.mean())
 
     def prior_stage(self) -> Stage:
         return replace(super().prior_stage(), views=PRIOR_VIEWS, begin=self._init_prior_from_data)
 
-    def prior_objective(self, views: Views, step: int, progress: float) -> Terms:
+    def prepare_for_prior(self, views: Views, step: int, progress: float) -> tuple[Observation]:
+        with torch.no_grad():
+            return (self.observe(views),)
+
+    def prior_objective(self, observation: Observation) -> Terms:
         """The prior must also predict the same slots from noise that has the same peaks.
 
         Inferred heatmaps are smooth. Those that `sample` takes from N(0, I) are not.
         """
         with torch.no_grad():
-            posterior = self.posterior(self.observe(views), sample=True, training=True)
+            posterior = self.posterior(observation, sample=True, training=True)
             repeated = posterior.of_global.latent.repeat(NOISE_SAMPLES, 1)
             noise = noise_like(repeated, self.decoder.anchors, self.config.slots - 1)
             initial = torch.cat([posterior.initial, self.initial_slots(noise)])
             slots = Gaussian.of(posterior.slots.parameters.repeat(1 + NOISE_SAMPLES, 1, 1))
         kl = self.slot_prior(initial).kl_from(slots).sum(1)
-        return Terms(kl.mean(), notes={"slot_kl": kl[: len(views)].detach().mean()})
+        return Terms(kl.mean(), notes={"slot_kl": kl[: len(observation)].detach().mean()})
 
     def _init_prior_from_data(self, views: Views) -> None:
         assert self.prior is not None

@@ -20,14 +20,14 @@ from wholepart.distributions.flow import PlanarFlow, through_flow
 from wholepart.distributions.gaussian import Gaussian, mean_of_experts, product_of_experts
 from wholepart.distributions.mixtures import GaussianMixture
 from wholepart.errors import InputError
-from wholepart.models.base import Constraint, Stage, Terms
+from wholepart.models.base import Constraint, Stage, Terms, Weight
 from wholepart.models.rig import Rig
 from wholepart.models.slots.decoder import ProjectedBroadcastDecoder
 from wholepart.models.slots.initialisation import initialise_as_he, narrow_gaussians
 from wholepart.models.slots.model import Decoding, SlotModel
 from wholepart.models.slots.observation import Observation
 from wholepart.models.slots.scene import SlotScene
-from wholepart.models.slots.training import mean_over_iterations, ramp_at
+from wholepart.models.slots.training import mean_over_iterations
 from wholepart.models.welis.config import WeLISConfig
 from wholepart.parts.layers import mean_over_views, mlp, standardised
 from wholepart.parts.refinement import refine
@@ -320,6 +320,8 @@ class WeLIS(SlotModel):
             recipe=self.recipe,
             beta=config.beta,
             constraint=self.constraint() if config.geco else None,
+            prepare=self.prepare,
+            is_static=config.networks == "paper",
         )
         return [scenes, self.prior_stage()] if config.has_prior_stage else [scenes]
 
@@ -329,18 +331,17 @@ class WeLIS(SlotModel):
         rate = GECO_RATE * GECO_VIEW_VALUES / (2 * config.sigma**2)
         return Constraint(config.geco_target, rate, beta_range=(LEAST_BETA, max(1.0, config.beta)), delay=GECO_DELAY)
 
-    def objective(self, views: Views, step: int, progress: float) -> Terms:
-        return self.terms(self.episode(self.views_at(views, step, progress)), step)
+    def objective(self, observation: Observation, observed: int, ramp: Weight) -> Terms:
+        return self.terms(self.episode(observation, observed), ramp)
 
-    def episode(self, views: Views) -> Episode:
-        """Infers the slots from a random number of views, and decodes them in those and in the queries."""
-        observation, observed = self.training_views(views)
+    def episode(self, observation: Observation, observed: int) -> Episode:
+        """Infers the slots from the first `observed` views, and decodes them in those and in the queries."""
         posterior = self.posterior(observation.select(slice(observed)), sample=True, training=True)
         pixels = self.pixels(observation, training=True)
         layers = self.decoder.for_views(observation.viewpoint, pixels)(posterior.slots.sample())
         return Episode(posterior, self.scored(layers, pixels), observation.valid, observed)
 
-    def terms(self, episode: Episode, step: int) -> Terms:
+    def terms(self, episode: Episode, ramp: Weight) -> Terms:
         """Equation 8, negated, with MulMON's term for the queries. The training loop multiplies the KL by beta."""
         config = self.config
         posterior = episode.posterior
@@ -350,7 +351,7 @@ class WeLIS(SlotModel):
             kl = kl + self.slot_kl(posterior)
         # The paper has no such term, and its preset sets its weight to 0.
         if config.slot_beta and (config.has_prior_stage or self.prior is None):
-            loss = loss + ramp_at(step) * config.slot_beta * posterior.slots.kl().sum(1)
+            loss = loss + ramp * config.slot_beta * posterior.slots.kl().sum(1)
 
         def error(decoding: Decoding, views: slice) -> Tensor:
             return self.as_squared_error(decoding.nll[:, views], episode.valid[:, views])
@@ -373,12 +374,16 @@ class WeLIS(SlotModel):
             share=config.prior_share,
             lr=config.lr,
             recipe=self.recipe,
+            prepare=self.prepare_for_prior,
+            is_static=config.networks == "paper",
         )
 
-    def prior_objective(self, views: Views, step: int, progress: float) -> Terms:
+    def prepare_for_prior(self, views: Views, step: int, progress: float) -> tuple[Observation]:
+        return (self.observe(views.select(range(self.random_observed_count(views)))),)
+
+    def prior_objective(self, observation: Observation) -> Terms:
         """The last term of equation 8, with all but the Structured Prior frozen."""
         with torch.no_grad():
-            observation = self.observe(views.select(range(self.random_observed_count(views))))
             posterior = self.posterior(observation, sample=True, training=True)
         kl = self.slot_kl(posterior).mean()
         return Terms(kl, notes={"slot_kl": kl.detach()})
