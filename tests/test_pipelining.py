@@ -1,6 +1,8 @@
 """Jobs that overlap give what they give one after another, and leave PyTorch's threads as they were."""
 
+import signal
 import threading
+import time
 from contextlib import closing
 from functools import partial
 
@@ -46,6 +48,27 @@ def test_only_a_few_jobs_are_made_before_their_results_are_taken():
 def test_a_jobs_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(results_of([int, lambda: 1 / 0, int, int], pipelined=True))
+    assert torch.get_num_threads() == 2
+
+
+def test_further_interrupts_do_not_leave_a_job_running():
+    has_begun, has_ended = threading.Event(), threading.Event()
+
+    def interrupting():
+        has_begun.set()
+        for _ in range(3):
+            time.sleep(0.1)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+        has_ended.set()
+
+    def jobs():
+        yield interrupting
+        has_begun.wait()
+
+    with pytest.raises(KeyboardInterrupt):
+        list(results_of(jobs(), pipelined=True))
+    assert has_ended.is_set()
     assert torch.get_num_threads() == 2
 
 

@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import signal
+import weakref
 
 import pytest
 
 from wholepart import InputError
+from wholepart.data.scene_file import write_scene_file
 from wholepart.files import Inputs
 from wholepart.folders import ResultFolder, files_in, locked
 
@@ -95,3 +98,15 @@ def test_a_job_that_writes_nothing_leaves_no_folder(tmp_path):
     with locked(tmp_path / "new/deeper"):
         assert (tmp_path / "new/deeper").is_dir()
     assert not os.listdir(tmp_path)
+
+
+def test_an_interrupt_that_python_drops_still_leaves_the_earlier_file(arrays, tmp_path):
+    def batches():
+        # As when Ctrl-C comes during one of h5py's callbacks.
+        weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+        yield arrays
+
+    (path := tmp_path / "scenes.h5").write_bytes(b"earlier")
+    with pytest.raises(KeyboardInterrupt):
+        write_scene_file(path, batches(), 6, 4)
+    assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, b"earlier")]

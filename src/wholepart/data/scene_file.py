@@ -22,6 +22,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.data.window import Size
 from wholepart.errors import DataWarning, InputError
 from wholepart.files import Target, replacing, signature_of
+from wholepart.interrupts import no_lost_signals
 
 # Images stay raw, to be read at full speed.
 COMPRESSED = ("label", "owner", "amodal", "appearance", "background", "ignore")
@@ -93,7 +94,7 @@ def write_scene_file(
     Views that are smaller than `size` are enlarged to it. The file takes the names of its scenes and views,
     and its unit of length, from the set `named_after`.
     """
-    with replacing(path) as target, _created(target) as file:
+    with replacing(path) as target, no_lost_signals(), _created(target) as file:
         file.attrs["format"] = FORMAT
         file.attrs["written_by"] = signature_of(path)
         fields: dict[str, h5py.Dataset] = {}

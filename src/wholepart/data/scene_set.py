@@ -230,7 +230,9 @@ class SceneSet(Dataset[Views]):
         try:
             return np.asarray(self.fields[name][where])
         except OSError as error:
-            raise InputError(f"{self.name} is damaged: cannot read '{name}' ({error}); get a fresh copy") from error
+            row = where[0] if isinstance(where, tuple) else where
+            part = f"'{name}'" if isinstance(row, slice) else f"'{name}' of scene {row}"
+            raise InputError(f"{self.name} is damaged: cannot read {part} ({error}); get a fresh copy") from error
 
 
 def _resized(source: SceneSet, window: Window) -> dict[str, Field]:

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import TypeVar
 
 import torch
@@ -22,15 +23,27 @@ def results_of(jobs: Iterable[Callable[[], Result]], *, pipelined: bool) -> Gene
     if not pipelined or threads == 1:
         yield from (job() for job in jobs)
         return
+    workers = ThreadPoolExecutor(WORKERS)
+    running: deque[Future[Result]] = deque()
     torch.set_num_threads(threads // 2)
     try:
-        with ThreadPoolExecutor(WORKERS) as workers:
-            running: deque[Future[Result]] = deque()
-            for job in jobs:
-                running.append(workers.submit(job))
-                if len(running) > WORKERS:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+        for job in jobs:
+            running.append(workers.submit(job))
+            if len(running) > WORKERS:
+                yield running[0].result()
+                running.popleft()
+        while running:
+            yield running[0].result()
+            running.popleft()
     finally:
+        _stop(workers, running)
         torch.set_num_threads(threads)
+
+
+def _stop(workers: ThreadPoolExecutor, running: deque[Future[Result]]) -> None:
+    """Waits for the jobs that have begun, even through further Ctrl-Cs: Python aborts if it exits under PyTorch."""
+    while True:
+        with suppress(KeyboardInterrupt):
+            wait([future for future in running if not future.cancel()])
+            workers.shutdown()
+            return
