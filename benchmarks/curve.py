@@ -1,6 +1,6 @@
-"""Scores a run while it trains, since it keeps only its latest weights: python benchmarks/curve.py RUN DATA
+"""Scores a run while it trains, since it keeps only its latest weights: python benchmarks/curve.py RUN DATA [SECONDS]
 
-It prints a line of JSON every quarter of an hour, and ends with the run. Give it validation scenes.
+It prints a line of JSON every SECONDS, by default 900, and ends with the run. Give it validation scenes.
 """
 
 import json
@@ -11,12 +11,11 @@ import warnings
 import wholepart
 from wholepart.runs.record import Record, find_run
 
-SECONDS = 900
 SCENES = 100
 OBSERVED = (0, 3, 6)
 
-if __name__ == "__main__":
-    run, data = sys.argv[1:]
+
+def follow(run: str, data: str, seconds: str = "900") -> None:
     scenes = wholepart.read(data)
     scenes = scenes.subset(range(min(SCENES, len(scenes))))
     warnings.simplefilter("ignore", UserWarning)  # A model that is still learning fills its slots, or finds nothing.
@@ -28,4 +27,8 @@ if __name__ == "__main__":
             print(json.dumps({"step": record.steps, "seconds": record.seconds} | report.means), flush=True)
         if record.finished:
             break
-        time.sleep(SECONDS)
+        time.sleep(float(seconds))
+
+
+if __name__ == "__main__":
+    follow(*sys.argv[1:])
