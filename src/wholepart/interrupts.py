@@ -36,7 +36,7 @@ def no_lost_signals() -> Iterator[None]:
     sys.unraisablehook = send_again
     try:
         yield
-        for sender in senders:
-            sender.join()
     finally:
         sys.unraisablehook = report
+        for sender in senders:
+            sender.join()

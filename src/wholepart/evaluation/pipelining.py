@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from typing import TypeVar
 
 import torch
@@ -36,14 +35,15 @@ def results_of(jobs: Iterable[Callable[[], Result]], *, pipelined: bool) -> Gene
             yield running[0].result()
             running.popleft()
     finally:
-        _stop(workers, running)
         torch.set_num_threads(threads)
+        _stop(workers, running)
 
 
 def _stop(workers: ThreadPoolExecutor, running: deque[Future[Result]]) -> None:
-    """Waits for the jobs that have begun, even through further Ctrl-Cs: Python aborts if it exits under PyTorch."""
-    while True:
-        with suppress(KeyboardInterrupt):
-            wait([future for future in running if not future.cancel()])
-            workers.shutdown()
-            return
+    """Waits for the jobs that have begun, and holds a Ctrl-C back until then: Python aborts if it exits under them."""
+    try:
+        wait([future for future in running if not future.cancel()])
+    except KeyboardInterrupt:
+        _stop(workers, running)
+        raise
+    workers.shutdown()

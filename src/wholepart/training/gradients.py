@@ -15,6 +15,7 @@ from wholepart.models.base import Stage, Terms
 from wholepart.tensors import Bundle
 
 Argument = Tensor | Bundle | float | int
+"""A bundle must hold no other bundle."""
 MAX_RECORDINGS = 64  # Each keeps a set of gradients. Steps of further kinds are run afresh.
 
 
@@ -86,12 +87,15 @@ class ReplayedGradients(Gradients):
                 super().__call__(arguments, beta)
             with torch.cuda.graph(graph, self.memory, self.stream, capture_error_mode="thread_local"):
                 terms = super().__call__(arguments, beta)
+        torch.cuda.current_stream(self.device).wait_stream(self.stream)
         return Recording(graph, tensors_of(copies), terms, [parameter.grad for parameter in self.parameters])
 
 
 def kind_of(argument: Argument) -> Hashable:
     """What must be the same in two steps for one to be a replay of the other."""
-    return argument if isinstance(argument, int) else tuple((one.shape, one.dtype) for one in tensors_of([argument]))
+    if isinstance(argument, Tensor | Bundle):
+        return tuple((one.shape, one.dtype) for one in tensors_of([argument]))
+    return argument
 
 
 def tensors_of(arguments: Sequence[Argument]) -> list[Tensor]:

@@ -43,7 +43,10 @@ class SlotConfig(Config):
     viewpoint_noise: float = bounded(0.0, 0, 1)
     """Standard deviation of the noise on viewpoint vectors in training."""
     curriculum_steps: int = bounded(0, 0, 10**9)
-    """Steps over which training widens from two neighbouring views to all; 0 begins with all (paper networks)."""
+    """Steps over which training widens from two neighbouring views to all; 0 begins with all (paper networks).
+
+    It ends by half of the stage at the latest, and fine-tuning skips it.
+    """
     optimiser: Literal["adam", "muon"] = "adam"
     """Adam with MulMON's slow decay, or Muon with a warm-up and a linear decay (paper networks).
 
