@@ -22,4 +22,5 @@ $(BIN)/python:
 
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m pip install -q -c constraints.txt --no-deps dm_control
 	touch $@ .venv/.demo

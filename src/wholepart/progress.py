@@ -4,9 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
 """Is told what the job is doing, how many steps of that are done, and how many there are; 0 if that is unknown."""
@@ -18,7 +15,7 @@ def silent(activity: str, done: int, total: int) -> None:
     """For a job that nobody watches."""
 
 
-def counted(items: Sequence[T], activity: str, progress: Progress) -> Iterator[T]:
+def counted[T](items: Sequence[T], activity: str, progress: Progress) -> Iterator[T]:
     for done, item in enumerate(items):
         progress(activity, done, len(items))
         yield item

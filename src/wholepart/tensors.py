@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 from wholepart.errors import InputError
 
 Array = Tensor | np.ndarray | Sequence[Any]
-T = TypeVar("T")
 
 
 def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tensor:
@@ -26,7 +25,7 @@ def as_tensor(name: str, array: Array, dtype: torch.dtype | None = None) -> Tens
     return array if dtype is None else array.to(dtype)
 
 
-def constant(function: Callable[..., T]) -> Callable[..., T]:
+def constant[T](function: Callable[..., T]) -> Callable[..., T]:
     """Remembers the small tensors that a function gives. Callers must not change them.
 
     They are never made in inference mode, as autograd could then not use them in a later call.
@@ -115,10 +114,7 @@ class Bundle:
         return self.batch_size
 
 
-B = TypeVar("B", bound=Bundle)
-
-
-def stacked(scenes: Sequence[B]) -> B:
+def stacked[B: Bundle](scenes: Sequence[B]) -> B:
     """A batch of single scenes whose tensors have equal shapes."""
     batch = copy.copy(scenes[0])
     for name in batch.tensors():

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from wholepart.evaluation.report import Report
     from wholepart.models.base import Model
 
-T = TypeVar("T")
 
 Run = Annotated[str, tyro.conf.arg(metavar="RUN", help="A run folder, or bundled weights such as welis-clevr-mv.")]
 Data = Annotated[
@@ -46,7 +45,7 @@ First = Annotated[int | None, tyro.conf.arg(metavar="N", help="Take only the fir
 SCENE_SUFFIXES = (".h5", ".hdf5")
 
 
-def parse(function: Callable[..., T], command: str, words: list[str]) -> T:
+def parse[T](function: Callable[..., T], command: str, words: list[str]) -> T:
     """Calls `function` with the arguments in `words`."""
     return tyro.cli(function, prog=f"wholepart {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
 

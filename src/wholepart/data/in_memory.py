@@ -67,7 +67,7 @@ def _dataset_fields(scenes: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[
     def field(name: str, row: int) -> np.ndarray:
         return padded(row)[name]
 
-    kinds = {name: np.dtype(LAYOUT[name][0]) for name in shapes}
+    kinds: dict[str, np.dtype] = {name: np.dtype(LAYOUT[name][0]) for name in shapes}
     fields: dict[str, Field] = {name: Computed(shapes[name], partial(field, name), kinds[name]) for name in shapes}
     if "pose" in shapes:  # A set keeps far poses exact only if it can look at them all.
         kinds["pose"] = np.dtype(np.float64)

@@ -135,7 +135,7 @@ def _write_part(
     if name in COMPRESSED and _is_whole_chunks(fields[name], array, first):
         _write_chunks(fields[name], array, first)
     else:
-        fields[name][tuple(map(slice, first, np.add(first, array.shape)))] = array
+        fields[name][tuple(map(slice, first, np.add(first, array.shape), strict=True))] = array
 
 
 def _is_whole_chunks(field: h5py.Dataset, array: np.ndarray, first: list[int]) -> bool:
@@ -253,4 +253,4 @@ def _ends_blank(array: h5py.Dataset, valid: np.ndarray, count: int) -> bool:
     def is_blank(row: int) -> bool:
         return not any(array[row, view].any() for view in np.flatnonzero(valid[row]))
 
-    return all(map(is_blank, rows[1:][-count:])) and not is_blank(rows[0])
+    return all(map(is_blank, rows[1:][-count:].tolist())) and not is_blank(rows[0])

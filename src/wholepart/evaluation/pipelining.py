@@ -3,16 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
 
 import torch
-
-Result = TypeVar("Result")
 
 WORKERS = 2
 
 
-def results_of(jobs: Iterable[Callable[[], Result]], *, pipelined: bool) -> Generator[Result, None, None]:
+def results_of[Result](jobs: Iterable[Callable[[], Result]], *, pipelined: bool) -> Generator[Result]:
     """The result of each job, in order. Close the generator if it is left early.
 
     If `pipelined`, the jobs run on other threads while this one makes the next, so they must not draw random numbers.
@@ -39,7 +36,7 @@ def results_of(jobs: Iterable[Callable[[], Result]], *, pipelined: bool) -> Gene
         _stop(workers, running)
 
 
-def _stop(workers: ThreadPoolExecutor, running: deque[Future[Result]]) -> None:
+def _stop[Result](workers: ThreadPoolExecutor, running: deque[Future[Result]]) -> None:
     """Waits for the jobs that have begun, and holds a Ctrl-C back until then: Python aborts if it exits under them."""
     try:
         wait([future for future in running if not future.cancel()])

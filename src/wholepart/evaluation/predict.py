@@ -50,7 +50,7 @@ def predict(
     observed = observed_views(scenes, observe)
 
     findings = Findings(model, scenes)
-    batches: Generator[Arrays, None, None]
+    batches: Generator[Arrays]
     if model.single_view:
         batches = (
             piece | findings.marks(rows)

@@ -113,7 +113,8 @@ class Report:
             for name, value in row.items():
                 if not name.endswith("_weight"):
                     columns.setdefault(name, []).append((value, row.get(f"{name}_weight", 1)))
-        return {name: tuple(np.array(pairs, float).T) for name, pairs in columns.items()}
+        tables = {name: np.array(pairs, float) for name, pairs in columns.items()}
+        return {name: (table[:, 0], table[:, 1]) for name, table in tables.items()}
 
 
 class Scoring:

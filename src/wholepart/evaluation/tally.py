@@ -141,7 +141,7 @@ def _accumulate(totals: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> N
         if name not in totals:
             totals[name] = values
             continue
-        total = np.zeros(tuple(map(max, totals[name].shape, values.shape)), np.int64)
+        total = np.zeros(tuple(map(max, totals[name].shape, values.shape, strict=True)), np.int64)
         for part in (totals[name], values):
             total[tuple(map(slice, part.shape))] += part
         totals[name] = total

@@ -88,7 +88,7 @@ def _scores(run: Path) -> dict[str, float]:
     """Empty unless they are those of the run that is in the folder now."""
     try:
         scores = json.loads((run / SCORES).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
     return scores if scores.get("seconds") == Record.read(run).seconds else {}
 

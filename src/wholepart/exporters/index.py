@@ -81,5 +81,5 @@ def listed_files(path: Path) -> list[str]:
         # Version 0.1.0 named its files only under its objects.
         names = index.get("files") or [INDEX, *(thing[key] for thing in index["objects"] for key in ("splat", "mesh"))]
         return [name for name in names if OWN_FILES.fullmatch(name)]
-    except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
+    except ValueError, AttributeError, KeyError, TypeError, RecursionError:
         return []

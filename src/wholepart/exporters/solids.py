@@ -155,6 +155,6 @@ def _is_balanced(solid: Solid) -> bool:
     """Whether its centre of mass is over its sole, so that it needs nothing to lean on."""
     try:
         edges = ConvexHull(sole_of(np.asarray(solid.mesh.vertices))[:, :2]).equations
-    except (QhullError, ValueError):
+    except QhullError, ValueError:
         return False
     return bool((edges @ [*solid.matter.center_mass[:2], 1] < 0).all())

@@ -26,7 +26,7 @@ class Hull:
         """None if the points span no volume."""
         try:
             hull = ConvexHull(points)
-        except (QhullError, ValueError):
+        except QhullError, ValueError:
             return None
         normals = hull.equations[:, :3]
         is_outward = (_area_normals(points, hull.simplices) * normals).sum(1) > 0

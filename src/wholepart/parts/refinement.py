@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-Result = TypeVar("Result")
-
 GRADIENT_UNIT = 30  # nats for each unit of a parameter, past which `squashed` grows only as a logarithm
 
 
-def loss_gradient(
+def loss_gradient[Result](
     evaluate: Callable[..., tuple[Tensor, Result]], inputs: Sequence[Tensor], *, keep_graph: bool
 ) -> tuple[tuple[Tensor, ...], Result]:
     """The gradients of a loss for each scene (B,) with respect to the inputs, even if the caller has turned them off.
@@ -27,7 +25,7 @@ def loss_gradient(
         return torch.autograd.grad(loss.sum(), probes, retain_graph=keep_graph), result
 
 
-def refine(
+def refine[Result](
     parameters: Float[Tensor, "B K P"],
     steps: int,
     evaluate: Callable[[int, Tensor], tuple[Tensor, Result]],

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -18,7 +18,6 @@ from wholepart.tensor_file import read_tensors, write_tensors
 
 CHECKPOINTS = CHECKPOINT, SPARE = "checkpoint.safetensors", "checkpoint-spare.safetensors"
 
-Parsed = TypeVar("Parsed")
 Moments = dict[int, dict[str, Tensor]]
 """The ``state`` part of an optimiser's `state_dict`, by parameter number."""
 
@@ -43,7 +42,7 @@ def write_checkpoint(folder: Path, model: Model, checkpoint: Checkpoint) -> None
         shutil.copyfile(folder / CHECKPOINT, target)
 
 
-def read_checkpoint(folder: Path, model: Model, parse: Callable[[Checkpoint], Parsed]) -> Parsed | None:
+def read_checkpoint[Parsed](folder: Path, model: Model, parse: Callable[[Checkpoint], Parsed]) -> Parsed | None:
     """Loads the checkpoint's weights into `model`, and gives the rest, parsed; None if the folder has no checkpoint.
 
     A checkpoint that `parse` cannot make sense of counts as damaged.
@@ -59,7 +58,7 @@ def read_checkpoint(folder: Path, model: Model, parse: Callable[[Checkpoint], Pa
     return None
 
 
-def _read(path: Path, model: Model, parse: Callable[[Checkpoint], Parsed]) -> Parsed:
+def _read[Parsed](path: Path, model: Model, parse: Callable[[Checkpoint], Parsed]) -> Parsed:
     tensors, metadata = read_tensors(path)
     groups: dict[str, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():

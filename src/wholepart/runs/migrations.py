@@ -6,9 +6,7 @@ the `Renames` of the last step in `STEPS`; once that step's format has been rele
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -274,7 +272,7 @@ def migrated_settings(model: str, settings: Mapping[str, Any], stored_format: in
     return result
 
 
-def migrated_tensors(
+def migrated_tensors[T](
     model: str, settings: Mapping[str, Any], tensors: Mapping[str, T], expected: Collection[str]
 ) -> Mapping[str, T]:
     """A state dict under the `expected` names, or as it is if no format gives those.

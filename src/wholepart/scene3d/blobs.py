@@ -87,7 +87,7 @@ class Blobs(Gaussians):
             return by_part.split([self.part_size - CASTERS, CASTERS], -1)
 
         affine = body_and_casters(torch.cat([self.mean[..., None], self.axes.mT], -1))
-        body, casters = map(Ellipsoids, affine, body_and_casters(self.log_density))
+        body, casters = map(Ellipsoids, affine, body_and_casters(self.log_density), strict=True)
         return PartGaussians(
             presence=(self._part_owner != NO_OWNER).float(),
             body=body,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from os import PathLike
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import torch
 from jaxtyping import AbstractArray, jaxtyped
@@ -22,8 +22,6 @@ from wholepart.tensors import Bundle
 
 FORMAT = 1
 HEADER = "wholepart_scene"
-
-B = TypeVar("B", bound=Bundle)
 
 
 def save_bundle(bundle: Bundle, path: str | PathLike[str], *, force: bool) -> None:
@@ -81,7 +79,7 @@ def open_bundle(path: str | PathLike[str], allowed: Sequence[type[Bundle]]) -> B
         raise InputError(f"{source} is damaged ({error}); restore it from a copy") from error
 
 
-def conformed(bundle: B) -> B:
+def conformed[B: Bundle](bundle: B) -> B:
     """A copy whose floats are float32, unless annotated otherwise. Raises a ValueError at the first field that does
     not fit its annotation, given the sizes of the fields before it."""
     if not is_dataclass(bundle):

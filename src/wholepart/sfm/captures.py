@@ -147,7 +147,7 @@ def _own_entries(path: Path) -> dict[str, Any]:
     """There are none if the file is missing, or another program's."""
     try:
         return dict(json.loads(path.read_bytes())[OWN_KEY])
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+    except OSError, ValueError, KeyError, TypeError, RecursionError:
         return {}
 
 

@@ -118,6 +118,6 @@ def read_rows(path: Path, last_step: float = math.inf) -> list[dict[str, Any]]:
         try:
             if (row := json.loads(line))["step"] <= last_step and "stage" in row:
                 rows.append(row)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             continue
     return rows

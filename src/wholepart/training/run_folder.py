@@ -91,7 +91,7 @@ def _files_of_run(record: Path) -> list[str]:
     """None, unless `train` wrote the record."""
     try:
         is_own = json.loads(record.read_bytes()).keys() >= RECORD_KEYS
-    except (ValueError, AttributeError, RecursionError):
+    except ValueError, AttributeError, RecursionError:
         return []
     return _file_names(record.parent) if is_own else []
 

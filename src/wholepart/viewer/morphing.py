@@ -15,7 +15,7 @@ from wholepart.models.slots.scene import SlotScene
 from wholepart.scene import Scene
 from wholepart.scene3d.gaussians import Gaussians
 from wholepart.scene3d.scene import Scene3D
-from wholepart.tensors import B
+from wholepart.tensors import Bundle
 
 NO_MATCH = 1e6  # the cost of pairing two objects whose Gaussians do not correspond
 LEAST_SIZE = 1e-3
@@ -73,7 +73,7 @@ def _pairs(cost: Float[Tensor, "first second"]) -> dict[int, int]:
     return dict(zip(rows.tolist(), columns.tolist(), strict=True))
 
 
-def _blended(first: B, second: B, share: float) -> B:
+def _blended[B: Bundle](first: B, second: B, share: float) -> B:
     """In those of their own tensors that hold floats."""
     blend = first.detach()
     for name, tensor in first.tensors().items():

@@ -46,7 +46,7 @@ class Jaco:
         model.geom_rgba[self.ball] = any_hue(rng, (0.7, 1), (0.7, 1))
         model.light_pos[0, :2] = rng.uniform(-0.7, 0.7, 2)
         while True:  # until the arm is clear of the floor and of the ball
-            data.qpos[:] = rng.uniform(*JOINTS.T)[[0, 1, 2, 3, 4, 5, 6, 6, 6]]
+            data.qpos[:] = rng.uniform(JOINTS[:, 0], JOINTS[:, 1])[[0, 1, 2, 3, 4, 5, 6, 6, 6]]
             data.mocap_pos[0] = ball = rng.uniform([-0.4, -0.4, 0.09], [0.4, 0.4, 0.55])
             mujoco.mj_kinematics(model, data)
             links = data.geom_xpos[self.arm]

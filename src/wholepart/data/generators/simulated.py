@@ -42,11 +42,11 @@ def read_simulated(name: str, split: str) -> SceneSet:
 
 
 def simulate(recipe: Recipe, path: Target) -> None:
-    for package in ("mujoco", "dm_control")[: 1 + (recipe.name == "jaco")]:
-        if not find_spec(package):
-            raise InputError(
-                f"{recipe.name} is rendered with {package}; install it with: pip install mujoco dm_control"
-            )
+    if not find_spec("mujoco"):
+        raise InputError(f"{recipe.name} is rendered with mujoco; install it with: pip install mujoco")
+    if recipe.name == "jaco" and not find_spec("dm_control"):
+        # Only its model files are read. Its dependency labmaze has no build for this Python, so no extra can name it.
+        raise InputError("jaco's arm comes from dm_control; install it with: pip install --no-deps dm_control")
     console = Console(stderr=True)
     with closing(_scenes(recipe)) as scenes:
         shown = track(
@@ -55,7 +55,7 @@ def simulate(recipe: Recipe, path: Target) -> None:
         write_scene_file(path, shown, recipe.scenes, recipe.views)
 
 
-def _scenes(recipe: Recipe) -> Generator[dict[str, np.ndarray], None, None]:
+def _scenes(recipe: Recipe) -> Generator[dict[str, np.ndarray]]:
     """With the first graphics library that renders a scene."""
     chosen = os.environ.get("MUJOCO_GL")
     for library in [chosen] if chosen else ["egl", "osmesa"] if sys.platform == "linux" else [""]:
@@ -74,7 +74,7 @@ def _scenes(recipe: Recipe) -> Generator[dict[str, np.ndarray], None, None]:
     )
 
 
-def _rendered(recipe: Recipe, library: str) -> Generator[dict[str, np.ndarray], None, None]:
+def _rendered(recipe: Recipe, library: str) -> Generator[dict[str, np.ndarray]]:
     count = min(torch.get_num_threads(), 1 + recipe.scenes // 8)
     record = recipe.record
     settings = {"MUJOCO_GL": library, "LP_NUM_THREADS": "0", "OMP_NUM_THREADS": "1"}

@@ -148,7 +148,7 @@ def _numbers(value: Any) -> ndarray | None:
         content = content.lower() == "true"
     try:
         return None if content is None else np.array(content, float).ravel()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

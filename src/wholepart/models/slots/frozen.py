@@ -1,18 +1,16 @@
 """Copies of a module that training does not reach."""
 
 from copy import deepcopy
-from typing import TypeVar, cast
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
-Module = TypeVar("Module", bound=nn.Module)
-
 _LAST_COPIES: WeakKeyDictionary[nn.Module, nn.Module] = WeakKeyDictionary()
 
 
-def frozen_copy(module: Module) -> Module:
+def frozen_copy[Module: nn.Module](module: Module) -> Module:
     """The module as it is now. While its weights stay the same, all callers share one copy, and must not change it."""
     copy = _LAST_COPIES.get(module)
     if copy is None or not _have_same_weights(module, copy):

@@ -1,7 +1,6 @@
 """Turns a procedural scene into a training example: some views of a random part of it, in a grid's frame."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from torch.nn.functional import interpolate
 from wholepart.models.tabletop3d.grid import CanonicalViews, Grid, canonical_cameras
 from wholepart.models.tabletop3d.resampling import same_rays
 from wholepart.procedural import ProceduralScene
-
-T = TypeVar("T")
 
 # Each table maps a choice to how often it is made.
 GRID_SHAPES = {
@@ -43,7 +40,7 @@ SHARP_SHARE, LEAST_SHARPNESS = 0.55, 0.3  # Other captures have down to this sha
 REACH = 2.0  # voxels, within which a point is given the label of its nearest object
 
 
-def choose(rng: Generator, chances: dict[T, float]) -> T:
+def choose[T](rng: Generator, chances: dict[T, float]) -> T:
     return list(chances)[rng.choice(len(chances), p=list(chances.values()))]
 
 

@@ -39,7 +39,7 @@ def nearest_seed(points: Field, seeds: Field) -> Int[Tensor, " P"]:
     """For each point, the seed near it that most likely belongs to the same object."""
     chunks = [
         (some.affinity_logits(seeds) - DISTANCE_COST * torch.cdist(some.points, seeds.points)).argmax(1)
-        for some in map(Field, points.points.split(512), points.values.split(512))
+        for some in map(Field, points.points.split(512), points.values.split(512), strict=True)
     ]
     return torch.cat(chunks)
 

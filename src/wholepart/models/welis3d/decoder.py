@@ -93,7 +93,7 @@ class PartDecoder(nn.Module):
         log_density = own.log_density.squeeze(1).clamp(max=GREATEST_LOG_DENSITY)
 
         counts = [packed.shape[-1] - CASTERS, CASTERS]
-        body, casters = map(Ellipsoids, affine.split(counts, -1), log_density.split(counts, -1))
+        body, casters = map(Ellipsoids, affine.split(counts, -1), log_density.split(counts, -1), strict=True)
         return PartGaussians(
             presence=presence,
             body=body,

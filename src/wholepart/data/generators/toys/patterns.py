@@ -86,14 +86,14 @@ def _print_mark(draw: ImageDraw.ImageDraw, rng: Generator, largest: int) -> None
             for line in range(y + 2, y + height - 1, 4):
                 draw.line((x + 2, line, x + rng.uniform(0.4, 0.95) * width, line), INKS[1], 2)
         case 5:
-            draw.line((x, y, x + width, y + rng.integers(-height, height)), ink, int(rng.integers(1, 6)))
+            draw.line((x, y, x + width, y + int(rng.integers(-height, height))), ink, int(rng.integers(1, 6)))
         case _:
             _print_tag(draw, rng, x, y, max(2, min(width, height) // 7))
 
 
 def _print_tag(draw: ImageDraw.ImageDraw, rng: Generator, x: int, y: int, cell: int) -> None:
     draw.rectangle((x, y, x + 7 * cell, y + 7 * cell), INKS[1])
-    for column, row in np.argwhere(rng.random((5, 5)) < 0.5) + 1:
+    for column, row in (np.argwhere(rng.random((5, 5)) < 0.5) + 1).tolist():
         left, top = x + column * cell, y + row * cell
         draw.rectangle((left, top, left + cell - 1, top + cell - 1), INKS[-1])
 

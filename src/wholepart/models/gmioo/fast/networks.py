@@ -99,7 +99,7 @@ class ObjectNetworks(nn.Module):
         for layer in convolutions:
             nn.init.kaiming_normal_(layer.weight)
         self.cnn = nn.Sequential(convolutions[0], nn.ReLU(inplace=True), convolutions[1], nn.ReLU(inplace=True))
-        self.cnn.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.cnn.to(memory_format=torch.channels_last)
         flat = 48 * math.ceil(cells // 2 / 2) ** 2
         self.dense = nn.Sequential(nn.Linear(flat, FEATURES), nn.LayerNorm(FEATURES), nn.SiLU())
         self.lstm = nn.LSTMCell(FEATURES, HIDDEN)
