@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import signal
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from wholepart.cli import main
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# With it, importing MuJoCo may load OSMesa, after which Triton crashes as PyTorch imports it: each has its own LLVM.
+os.environ.pop("MUJOCO_GL", None)
 
 SHARED = Path(__file__).parents[2] / "shared"
 RELEASED_WELIS3D = Path(__file__).parent / "stored/format-1/welis3d"  # what 0.1.0 bundled as welis3d-clevr-mv
