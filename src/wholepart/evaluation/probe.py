@@ -9,7 +9,7 @@ from wholepart.data.scene_set import SceneSet
 from wholepart.extras import from_extra
 from wholepart.models.base import Model
 
-STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 
 
 def check_installed() -> None:
@@ -42,6 +42,6 @@ def probe(known: np.ndarray, answers: np.ndarray, unknown: np.ndarray) -> np.nda
     if len(set(answers[:cut])) < 2:
         return np.full(len(unknown), answers[0])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fits = [LogisticRegression(C=strength).fit(known[:cut], answers[:cut]) for strength in STRENGTHS]
+        fits = [LogisticRegression(alpha=penalty).fit(known[:cut], answers[:cut]) for penalty in PENALTIES]
         best = max(fits, key=lambda fit: fit.score(known[cut:], answers[cut:]))
         return best.fit(known, answers).predict(unknown)

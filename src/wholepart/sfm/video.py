@@ -31,7 +31,7 @@ def write_frames(video: Path, folder: Path, progress: Progress) -> list[Path]:
     folder.mkdir(parents=True)
     paths = []
     with _opened(video) as (container, stream):
-        stream.thread_type = "AUTO"
+        stream.cctx.thread_type = "AUTO"
         candidates = (pair for pair in enumerate(container.decode(stream)) if pair[0] % step == 0)
         for _, stretch in groupby(candidates, lambda pair: pair[0] * FRAMES // count):
             number, frame = max(stretch, key=lambda pair: _sharpness(pair[1]))
