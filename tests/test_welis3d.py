@@ -68,7 +68,7 @@ def test_it_learns_objects_from_images_alone(clevr, tmp_path, monkeypatch):
     assert report["count"] > 0.7
     assert model.sample(100, seed=0).count.float().mean() < 4.9  # 4.5 in the data, and 5.5 without the presence KL
     opacity = model.infer(scenes[:].select([0, 3, 6])).render().amodal
-    assert (opacity * (1 - opacity)).sum() / opacity.sum() < 0.117  # 0.127 without the opacity loss
+    assert (opacity * (1 - opacity)).sum() / opacity.sum() < 0.117  # 0.144 without the opacity loss
 
     # The heatmap of one view predicts the true centres. Without the heatmap loss, this is between 0.40 and 0.58.
     anchors, true = model.proposer.anchors, torch.from_numpy(scenes.arrays(range(24))["position"])

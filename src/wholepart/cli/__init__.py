@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         print(problem + _help(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
-    atexit.register(gc.freeze)  # Python would otherwise spend a fifth of a second on collecting PyTorch's objects.
+    atexit.register(_skip_last_collection)
     try:
         with warnings.catch_warnings(), unwinding_signals():
             warnings.showwarning = partial(_show_warning, set())
@@ -74,6 +74,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("wholepart: interrupted" + "; add --resume to go on" * (command == "train"), file=sys.stderr)
         return 130
     return 0
+
+
+def _skip_last_collection() -> None:
+    """Python would spend a fifth of a second on collecting PyTorch's objects as it exits.
+
+    Triton, which training imports with PyTorch's CUDA build, would print a report of those that are left.
+    """
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _show_warning(shown: set[str], message: object, category: type[Warning], *place: object) -> None:

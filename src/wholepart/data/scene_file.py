@@ -253,4 +253,4 @@ def _ends_blank(array: h5py.Dataset, valid: np.ndarray, count: int) -> bool:
     def is_blank(row: int) -> bool:
         return not any(array[row, view].any() for view in np.flatnonzero(valid[row]))
 
-    return all(map(is_blank, rows[1:][-count:].tolist())) and not is_blank(rows[0])
+    return all(map(is_blank, rows[1:][-count:].tolist())) and not is_blank(int(rows[0]))
