@@ -1,4 +1,4 @@
-"""A GPU replays the steps of static stages. Without one, these tests check what a recording relies on."""
+"""A GPU can replay the steps of static stages. Without one, these tests check what a recording relies on."""
 
 import pytest
 import torch

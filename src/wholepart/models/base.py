@@ -95,8 +95,8 @@ class Stage:
     is_static: bool = False
     """Whether the objective's operations depend only on the shapes of its tensors and on its whole numbers.
 
-    A GPU then replays them from a recording, in which a float arrives as a tensor. So the objective must neither read a
-    tensor's values into Python, nor make a tensor from Python's, nor use the CPU's random numbers.
+    A GPU can then replay them from a recording, in which a float arrives as a tensor. So the objective must neither
+    read a tensor's values into Python, nor make a tensor from Python's, nor use the CPU's random numbers.
     """
 
     def terms(self, batch: Any, step: int, progress: float) -> Terms:

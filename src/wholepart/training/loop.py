@@ -1,6 +1,7 @@
 """The one training loop. Every step's randomness follows from the seed and the step, so a resumed run is exact."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from wholepart.views import Views
 Draw = tuple[Any, int]
 """A step's batch, and the seed of its noise."""
 
+CUDA_GRAPHS = "WHOLEPART_CUDA_GRAPHS"  # the environment variable that turns the replay of steps on
 CHECKPOINT_SECONDS = 60.0
 MAX_SKIPS = 20  # non-finite steps in a row before giving up
 MAX_LAST_SKIPS = 3  # the same at the end of a stage, where no later step can show that the weights are sound
@@ -73,7 +75,7 @@ class Loop:
         if not at.stage_step:  # start-up and measuring come out of the whole budget, not out of this stage's share
             at.seconds = at.stage_start_seconds = self._clock()[0]
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        is_replayed = stage.is_static and self.processes.device.type == "cuda"
+        is_replayed = stage.is_static and self.processes.device.type == "cuda" and os.environ.get(CUDA_GRAPHS) == "1"
         gradients = (ReplayedGradients if is_replayed else Gradients)(stage, parameters)
         draw = lru_cache(1)(partial(self._draw, stage))
         skips = 0
