@@ -84,3 +84,14 @@ def test_mistakes_and_a_missing_graphics_library_are_named(refused, tmp_path, mo
     monkeypatch.setenv("MUJOCO_GL", "disabled")
     refused("libosmesa6", *words, "--scenes", 1)
     assert not list(tmp_path.iterdir())
+
+
+@rendered
+def test_the_published_networks_bundled_weights_separate_objects(tmp_path):
+    simulated.simulate(recipe.Recipe.of("tabletop-small", "test", 32), tmp_path / "test.h5")
+    for name in ("welis", "mulmon"):
+        model = wholepart.load(f"{name}-paper-tabletop-small")
+        assert model.config.networks == "paper"
+        report = wholepart.evaluate(model, tmp_path / "test.h5", observe=[0, 3, 6], elbo=False)
+        assert report["miou"] > 0.7
+        assert report["fg_ari"] > 0.65
