@@ -28,9 +28,10 @@ def usual_side_and_contrast(distance: Float[Tensor, "B H W"]) -> tuple[float, fl
     if not boxes:
         return None
     sides = np.array([max(label[box].shape) for box in boxes])
-    contrasts = np.array(
-        [np.quantile(distance[box].numpy()[label[box] == i + 1], INTERIOR_QUANTILE) for i, box in enumerate(boxes)]
-    )
+    interiors: list[np.ndarray] = [distance[box].numpy()[label[box] == i + 1] for i, box in enumerate(boxes)]
+    # Inside a call of np.array, this would take mypy minutes to resolve.
+    of_regions = [np.quantile(interior, INTERIOR_QUANTILE) for interior in interiors]
+    contrasts = np.array(of_regions)
     # Weighting the regions by their side keeps specks from deciding.
     side = np.quantile(sides, SIDE_QUANTILE, weights=sides, method="inverted_cdf")
     contrast = np.quantile(contrasts, CONTRAST_QUANTILE, weights=sides, method="inverted_cdf")
