@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from os import PathLike
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import torch
 from jaxtyping import AbstractArray, jaxtyped
@@ -91,7 +91,7 @@ def conformed[B: Bundle](bundle: B) -> B:
             name = f"{type(bundle).__name__}.{field.name}"
             annotation = annotations[field.name]
             value = getattr(bundle, field.name)
-            kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+            kinds = get_args(annotation) if get_origin(annotation) is UnionType else (annotation,)
             kind = next((kind for kind in kinds if _is_a(value, kind)), None)
             if kind is None:
                 found = f"{value.dtype} {tuple(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.40}"
