@@ -1,3 +1,4 @@
+import io
 import itertools
 import json
 import math
@@ -16,6 +17,7 @@ from wholepart.distributions.mixtures import FittedMixture
 from wholepart.models.air.paper import count_kl
 from wholepart.models.gmioo.fast.copy_paste import cut_out, paste
 from wholepart.models.gmioo.fast.denoising import denoised, noise_level
+from wholepart.models.gmioo.fast.fringes import luma_and_chroma, without_fringes
 from wholepart.models.gmioo.fast.sharpening import sharpened
 from wholepart.models.layered.scene import Stack
 from wholepart.parts.spatial_transformer import AttentionWindow
@@ -248,3 +250,36 @@ def test_shapes_are_counted_under_heavy_noise(model, shapes):
         counts = [model.adjust(denoise=denoise).infer(Views(noisy)).count.cpu().numpy() for denoise in (True, False)]
     filtered, unfiltered = ((count == truth).mean() for count in counts)
     assert filtered >= 0.93 > unfiltered
+
+
+def through_jpeg(image, **options):
+    """Of views (B, 1, H, W, 3)."""
+    files = [io.BytesIO() for _ in image]
+    for one, file in zip(image, files, strict=True):
+        Image.fromarray((255 * one[0]).round().byte().numpy()).save(file, "JPEG", **options)
+    return torch.tensor(np.stack([Image.open(file) for file in files]))[:, None] / 255
+
+
+@pytest.mark.parametrize(("quality", "subsampling"), [(90, "4:2:0"), (75, "4:2:0"), (90, "4:2:2"), (90, "4:4:4")])
+def test_shapes_are_counted_in_jpegs(model, shapes, quality, subsampling):
+    image = through_jpeg(shapes.views(range(100)).image, quality=quality, subsampling=subsampling)
+    truth = shapes.arrays(range(100), ["count"])["count"]
+    assert (model.infer(Views(image)).count.cpu().numpy() == truth).mean() >= 0.95
+
+
+def test_fringes_are_taken_out_and_images_without_them_are_left_alone(shapes):
+    views = shapes.views(range(50)).image
+    clean, fringed = (image[:, 0].movedim(-1, 1) for image in (views, through_jpeg(views, quality=90)))
+    assert (without_fringes(fringed) - clean).square().mean() < 0.5 * (fringed - clean).square().mean()
+    blurred = torch.nn.functional.avg_pool2d(clean, 3, 1)  # Its luma is blurred as well, which seldom looks like JPEG.
+    assert (without_fringes(blurred) == blurred).flatten(1).all(1).float().mean() >= 0.9
+    grey = fringed.mean(1, keepdim=True).expand_as(fringed)
+    for image in (clean, grey, torch.zeros_like(clean), clean[..., :2]):
+        assert without_fringes(image).equal(image)
+
+
+def test_luma_and_chroma_are_pillows():
+    colours = torch.randint(256, (8, 8, 3), dtype=torch.uint8)
+    expected = np.asarray(Image.fromarray(colours.numpy()).convert("YCbCr")) - [0, 128, 128]
+    found = luma_and_chroma(colours.float().movedim(-1, 0)[None].contiguous())[0].movedim(0, -1)
+    np.testing.assert_allclose(found, expected, atol=1.1)  # Pillow rounds down.

@@ -25,7 +25,7 @@ class GMIOOConfig(LayeredConfig):
     sharpen: bool = True
     """Update each pixel of a shape from the image, after the last pass (fast networks, flat colours)."""
     denoise: bool = True
-    """Filter the pixel noise out of an image before looking at it (fast networks, flat colours)."""
+    """Filter pixel noise and JPEG's colour fringes out of an image first (fast networks, flat colours)."""
     latent: int = bounded(24, 4, 512)
     """Size of a shape's latent. The paper's networks give appearance and background the same size."""
     patch: int = bounded(24, 8, 128)

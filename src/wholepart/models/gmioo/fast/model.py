@@ -13,6 +13,7 @@ from wholepart.models.gmioo.config import GMIOOConfig
 from wholepart.models.gmioo.fast.background import TexturedBackground
 from wholepart.models.gmioo.fast.copy_paste import collage_loss, cut_out, paste
 from wholepart.models.gmioo.fast.denoising import denoised
+from wholepart.models.gmioo.fast.fringes import without_fringes
 from wholepart.models.gmioo.fast.losses import image_loss, regularisers
 from wholepart.models.gmioo.fast.networks import ObjectNetworks, Slot, latent_sizes
 from wholepart.models.gmioo.fast.posterior import Posterior
@@ -60,7 +61,7 @@ class FastGMIOO(LayeredModel):
 
     def _without_noise(self, image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
         """A fine texture cannot be told from noise, so only images of flat colours are filtered."""
-        return denoised(image) if self.config.denoise and not self.config.textured else image
+        return denoised(without_fringes(image)) if self.config.denoise and not self.config.textured else image
 
     # Inference.
 

@@ -1,0 +1,58 @@
+"""Takes JPEG's colour fringes out of images of flat colours, in which the search would take them for objects.
+
+JPEG and video usually store a picture's chroma at half the resolution of its luma. An outline is then sharp in luma,
+but its two sides bleed into each other in chroma. The luma still tells which side a pixel is on.
+"""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from wholepart.models.gmioo.fast.bilateral import bilateral, neighbours
+
+TO_LUMA_AND_CHROMA = ((0.299, 0.587, 0.114), (-0.1687, -0.3313, 0.5), (0.5, -0.4187, -0.0813))  # JFIF's, from RGB
+
+# Sharpness is the energy of second differences over that of first ones. It is 2 at a crisp outline.
+BLURRED_CHROMA = 1.3  # Subsampled chroma has a sharpness below this,
+BLURRED_BESIDE_LUMA = 0.75  # and below this share of the luma's.
+FAINTEST_CHROMA = 1e-5  # mean squared step between pixels. A grey image has no chroma to judge.
+
+PASSES = 2
+RADIUS = 3  # pixels, which reaches past a fringe
+LUMA_WIDTH = 0.02  # Two pixels count as one colour within about this much luma,
+CHROMA_WIDTH = 0.15  # and this much chroma.
+LEAST_ROUGHNESS = 0.02**2  # The ripples of compression are as rough as this.
+
+
+def luma_and_chroma(image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
+    """Y, Cb and Cr, the last two about 0."""
+    return (image.new_tensor(TO_LUMA_AND_CHROMA) @ image.flatten(2)).view(image.shape)
+
+
+def has_subsampled_chroma(image: Float[Tensor, "B 3 H W"]) -> Bool[Tensor, " B"]:
+    """Along rows, which every usual subsampling halves."""
+    steps = luma_and_chroma(image).diff(dim=3)
+    first, second = (values.square().mean((2, 3)) for values in (steps, steps.diff(dim=3)))  # (B, 3)
+    luma_sharpness = second[:, 0] / first[:, 0]
+    chroma_sharpness = second[:, 1:].sum(1) / first[:, 1:].sum(1)
+    is_blurred = chroma_sharpness < (BLURRED_BESIDE_LUMA * luma_sharpness).clamp(max=BLURRED_CHROMA)
+    return is_blurred & (first[:, 1:].sum(1) > FAINTEST_CHROMA)
+
+
+def without_fringes(image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
+    """An image whose chroma is as sharp as its luma is left exactly as it is."""
+    (fringed,) = has_subsampled_chroma(image.detach()).nonzero(as_tuple=True)
+    if not len(fringed):
+        return image
+    restored = image[fringed]
+    for _ in range(PASSES):
+        restored = _from_flat_neighbours(restored)
+    return image.index_copy(0, fringed, restored)
+
+
+def _from_flat_neighbours(image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
+    """A bilateral filter that is strict about luma, and trusts a region's inner pixels more than those at its edge."""
+    guide = luma_and_chroma(image)
+    roughness = torch.stack([(other - guide).square().sum(1, keepdim=True) for other in neighbours(guide, 1)]).mean(0)
+    widths = guide.new_tensor([LUMA_WIDTH, CHROMA_WIDTH, CHROMA_WIDTH])[:, None, None]
+    return bilateral(image, guide / widths, RADIUS, trust=(roughness + LEAST_ROUGHNESS) ** -2)
