@@ -1,16 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+MAKEFLAGS += --jobs=2 # The static checks use one core, so they run beside the tests.
+# The tests' libraries are installed uncompiled, and each new process would otherwise compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test static-checks pytest
 
 demo: .venv/.demo
 	$(BIN)/wholepart demo --out demo --force
 
-test: .venv/.test
+test: static-checks pytest
+
+static-checks: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/.test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 $(BIN)/python:

@@ -155,4 +155,6 @@ def from_rings(rings: Float[ndarray, "R S 3"], material: Material) -> Solid:
 
 
 def _area_normals(corners: Float[ndarray, "F 3 3"]) -> Float[ndarray, "F 3"]:
-    return np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
+    first, second, third = np.unstack(corners, axis=1)
+    edges = second - first, third - first
+    return np.cross(*edges) / 2
