@@ -37,6 +37,12 @@ def shapes():
     return wholepart.read("rgb3-shapes").subset(range(200))
 
 
+def test_the_published_networks_bundled_weights_separate_shapes():
+    model = wholepart.load("gmioo-paper-rgb1-shapes", DEVICE)
+    assert model.config.networks == "paper"
+    assert wholepart.evaluate(model, wholepart.read("rgb1-shapes").subset(range(200)), elbo=False)["ami"] >= 0.93
+
+
 def test_a_window_is_a_spatial_transformer():
     pose, image, patch = torch.randn(3, 4), torch.rand(3, 2, 9, 13), torch.rand(3, 2, 5, 5)
     shift, scale, window = pose[:, :2].tanh(), pose[:, 2:].sigmoid(), AttentionWindow.of_pose(pose, (9, 13), 5)

@@ -14,6 +14,7 @@ from wholepart.models.calibration import Calibration
 from wholepart.models.rig import Rig
 from wholepart.randomness import seeded
 from wholepart.runs.migrations import migrated_tensors
+from wholepart.runs.packing import unpacked
 from wholepart.runs.record import RECORD, Record, find_run
 from wholepart.tensor_file import read_tensors
 
@@ -50,7 +51,7 @@ def build(record: Record) -> Model:
 def restore(model: Model, weights: Mapping[str, Tensor], origin: Path) -> None:
     """Loads weights of any format."""
     own = model.state_dict()
-    weights = migrated_tensors(model.name, vars(model.config), weights, own)
+    weights = migrated_tensors(model.name, vars(model.config), unpacked(weights, own), own)
     for name in sorted(own.keys() | weights.keys()):
         if name not in own or name not in weights or own[name].shape != weights[name].shape:
             raise InputError(
