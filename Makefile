@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-MAKEFLAGS += --jobs=2 # The static checks use one core, so they run beside the tests.
 # The tests' libraries are installed uncompiled, and each new process would otherwise compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -10,7 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.demo
 	$(BIN)/wholepart demo --out demo --force
 
-test: static-checks pytest
+# The static checks use one core, so they run beside the tests.
+test: .venv/.test
+	$(MAKE) --jobs=2 --no-print-directory static-checks pytest
 
 static-checks: .venv/.test
 	$(BIN)/ruff check .

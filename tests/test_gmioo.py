@@ -273,6 +273,24 @@ def test_shapes_are_counted_in_jpegs(model, shapes, quality, subsampling):
     assert (model.infer(Views(image)).count.cpu().numpy() == truth).mean() >= 0.95
 
 
+def test_a_turned_jpeg_is_counted_too(model, shapes):
+    image = shapes.views(range(100)).image
+    turned = through_jpeg(image.transpose(2, 3), quality=90, subsampling="4:2:2").transpose(2, 3)
+    truth = shapes.arrays(range(100), ["count"])["count"]
+    assert (model.infer(Views(turned)).count.cpu().numpy() == truth).mean() >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("side", "method", "least"),
+    [(40, "BICUBIC", 0.8), (40, "NEAREST", 0.93), (50, "NEAREST", 0.93), (64, "BICUBIC", 0.93), (160, "BICUBIC", 0.93)],
+)
+def test_shapes_are_counted_at_any_size(model, shapes, side, method, least):
+    arrays = shapes.arrays(range(60), ["image", "count"])
+    pictures = [Image.fromarray(one[0]).resize((side, side), Image.Resampling[method]) for one in arrays["image"]]
+    count = model.infer(Views(np.stack(pictures)[:, None])).count
+    assert (count.cpu().numpy() == arrays["count"]).mean() >= least
+
+
 def test_fringes_are_taken_out_and_images_without_them_are_left_alone(shapes):
     views = shapes.views(range(50)).image
     clean, fringed = (image[:, 0].movedim(-1, 1) for image in (views, through_jpeg(views, quality=90)))

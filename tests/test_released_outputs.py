@@ -21,6 +21,7 @@ DATA = {
     "welis-clevr-mv": "clevr-mv",
     "gmioo-rgb3-shapes": "rgb3-shapes",
     "gmioo-rgb3-mnist": "rgb3-shapes",  # Digits would need a download.
+    "gmioo-paper-rgb1-shapes": "rgb1-shapes",
 }
 
 

@@ -1,7 +1,8 @@
 """Weights in about four bits each, for a bundle that would be too large in half precision.
 
 Each large matrix is rounded to whole steps, with one size of step for each row, and those integers are compressed. In
-the file, the tensors ``NAME:steps`` and ``NAME:step_size`` then stand for ``NAME``. Training never writes them.
+the file, the tensors ``NAME:steps`` and ``NAME:step_size`` then stand for ``NAME``. Training never writes them. To
+pack a run, call ``write_tensors(path, packed(model.state_dict()))``, and then calibrate it again.
 """
 
 from collections.abc import Mapping

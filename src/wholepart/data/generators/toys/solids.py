@@ -156,5 +156,5 @@ def from_rings(rings: Float[ndarray, "R S 3"], material: Material) -> Solid:
 
 def _area_normals(corners: Float[ndarray, "F 3 3"]) -> Float[ndarray, "F 3"]:
     first, second, third = np.unstack(corners, axis=1)
-    edges = second - first, third - first
+    edges = second - first, third - first  # Inside the call, these take mypy half a minute.
     return np.cross(*edges) / 2

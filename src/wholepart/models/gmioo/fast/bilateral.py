@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-FARTHEST = 60  # squared distance. The clamp keeps exp off its slow path for very negative numbers.
+MOST_SQUARED_DISTANCE = 60  # No `trust` makes up for that. It keeps exp off its slow path.
 
 
 def neighbours(maps: Float[Tensor, "B C H W"], radius: int) -> Iterator[Tensor]:
@@ -31,7 +31,7 @@ def bilateral(
     maps = image, guide, torch.ones_like(weights) if trust is None else trust
     for colour, other_guide, other_trust in zip(*(neighbours(one, radius) for one in maps), strict=True):
         squared_distance = (other_guide - guide).square().sum(1, keepdim=True)
-        weight = other_trust * (-0.5 * squared_distance.clamp(max=FARTHEST)).exp()
+        weight = other_trust * (-0.5 * squared_distance.clamp(max=MOST_SQUARED_DISTANCE)).exp()
         total = total.addcmul(weight, colour)
         weights = weights + weight
     return total / weights

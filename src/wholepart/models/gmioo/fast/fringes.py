@@ -9,13 +9,13 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from wholepart.models.gmioo.fast.bilateral import bilateral, neighbours
+from wholepart.models.gmioo.fast.outlines import sharpness
 
 TO_LUMA_AND_CHROMA = ((0.299, 0.587, 0.114), (-0.1687, -0.3313, 0.5), (0.5, -0.4187, -0.0813))  # JFIF's, from RGB
 
-# Sharpness is the energy of second differences over that of first ones. It is 2 at a crisp outline.
-BLURRED_CHROMA = 1.3  # Subsampled chroma has a sharpness below this,
+BLURRED_CHROMA = 1.2  # Subsampled chroma has a `sharpness` below this,
 BLURRED_BESIDE_LUMA = 0.75  # and below this share of the luma's.
-FAINTEST_CHROMA = 1e-5  # mean squared step between pixels. A grey image has no chroma to judge.
+FAINTEST_CHROMA = 1e-4  # as a variance. A grey image has no chroma to judge.
 
 PASSES = 2
 RADIUS = 3  # pixels, which reaches past a fringe
@@ -30,13 +30,15 @@ def luma_and_chroma(image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]
 
 
 def has_subsampled_chroma(image: Float[Tensor, "B 3 H W"]) -> Bool[Tensor, " B"]:
-    """Along rows, which every usual subsampling halves."""
-    steps = luma_and_chroma(image).diff(dim=3)
-    first, second = (values.square().mean((2, 3)) for values in (steps, steps.diff(dim=3)))  # (B, 3)
-    luma_sharpness = second[:, 0] / first[:, 0]
-    chroma_sharpness = second[:, 1:].sum(1) / first[:, 1:].sum(1)
-    is_blurred = chroma_sharpness < (BLURRED_BESIDE_LUMA * luma_sharpness).clamp(max=BLURRED_CHROMA)
-    return is_blurred & (first[:, 1:].sum(1) > FAINTEST_CHROMA)
+    """Along either axis, since some JPEGs halve only one, and a picture may have been turned."""
+    maps = luma_and_chroma(image)
+    is_blurred = _is_blurred_along_rows(maps) | _is_blurred_along_rows(maps.mT)
+    return is_blurred & (maps[:, 1:].var((2, 3), correction=0).sum(1) > FAINTEST_CHROMA)
+
+
+def _is_blurred_along_rows(maps: Float[Tensor, "B 3 H W"]) -> Bool[Tensor, " B"]:
+    """Whether the chroma is, and the luma is not."""
+    return sharpness(maps[:, 1:]) < (BLURRED_BESIDE_LUMA * sharpness(maps[:, :1])).clamp(max=BLURRED_CHROMA)
 
 
 def without_fringes(image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:

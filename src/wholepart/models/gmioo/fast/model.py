@@ -16,6 +16,7 @@ from wholepart.models.gmioo.fast.denoising import denoised
 from wholepart.models.gmioo.fast.fringes import without_fringes
 from wholepart.models.gmioo.fast.losses import image_loss, regularisers
 from wholepart.models.gmioo.fast.networks import ObjectNetworks, Slot, latent_sizes
+from wholepart.models.gmioo.fast.outlines import resized_sharply
 from wholepart.models.gmioo.fast.posterior import Posterior
 from wholepart.models.gmioo.fast.regions import usual_side_and_contrast
 from wholepart.models.gmioo.fast.search import Search
@@ -58,6 +59,11 @@ class FastGMIOO(LayeredModel):
     def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """The networks see only windows, so they take any aspect ratio. Images keep the training's shorter side."""
         return scaled(size, min(round(max(size) * min(self.size) / min(size)), LONGEST_IMAGE * max(self.size)))
+
+    def images(self, views: Views) -> Float[Tensor, "B 3 H W"]:
+        if self.config.textured:
+            return super().images(views)
+        return resized_sharply(views.image[:, 0].movedim(-1, 1), self.working_size(views.size)).contiguous()
 
     def _without_noise(self, image: Float[Tensor, "B 3 H W"]) -> Float[Tensor, "B 3 H W"]:
         """A fine texture cannot be told from noise, so only images of flat colours are filtered."""
