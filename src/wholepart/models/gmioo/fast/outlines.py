@@ -5,9 +5,8 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from wholepart.images import at_most, resize
+from wholepart.images import resize
 
-PICKED_FROM = 3  # A large image is first averaged down to this many times the new size.
 CRISP = 1.7  # the least `sharpness` of an image that has no mixed colours
 
 
@@ -19,11 +18,10 @@ def sharpness(maps: Float[Tensor, "B C H W"]) -> Float[Tensor, " B"]:
 
 def resized_sharply(image: Float[Tensor, "B 3 H W"], size: tuple[int, int]) -> Float[Tensor, "B 3 h w"]:
     """Each new pixel takes the colour at its middle, where `resize` would take a mean."""
-    height, width = image.shape[2:]
-    if (height, width) == size:
+    if image.shape[2:] == size:
         return image
-    picked = interpolate(resize(image, at_most((height, width), PICKED_FROM * max(size))), size, mode="nearest-exact")
-    if height >= size[0]:
+    picked = interpolate(image, size, mode="nearest-exact")
+    if image.shape[2] >= size[0]:
         return picked
     # In an image that is enlarged, picking would widen any mixed colours into stripes.
     return torch.where((sharpness(image) > CRISP)[:, None, None, None], picked, resize(image, size))
