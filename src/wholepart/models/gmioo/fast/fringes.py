@@ -33,6 +33,8 @@ def has_subsampled_chroma(image: Float[Tensor, "B 3 H W"]) -> Bool[Tensor, " B"]
     """Along either axis, since some JPEGs halve only one, and a picture may have been turned."""
     maps = luma_and_chroma(image)
     is_blurred = _is_blurred_along_rows(maps) | _is_blurred_along_rows(maps.mT)
+    if not is_blurred.any():  # The variance would take longer than all the rest.
+        return is_blurred
     return is_blurred & (maps[:, 1:].var((2, 3), correction=0).sum(1) > FAINTEST_CHROMA)
 
 
